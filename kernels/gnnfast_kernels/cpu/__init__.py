@@ -1,0 +1,17 @@
+"""The CPU back end."""
+
+from functools import partial
+
+from ..extremum import extremum as _extremum
+from ..sddmm import sddmm as _sddmm
+from ..spmm import spmm as _spmm
+from . import launch
+from .memory import empty, ready
+from .structure import build_csr, copy_index, filter_edges, same
+from .topk import topk
+
+spmm = partial(_spmm, launch)
+sddmm = partial(_sddmm, launch)
+extremum = partial(_extremum, launch)
+
+__all__ = ["build_csr", "copy_index", "empty", "extremum", "filter_edges", "ready", "same", "sddmm", "spmm", "topk"]

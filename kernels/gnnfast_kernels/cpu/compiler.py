@@ -1,0 +1,130 @@
+"""Turns a kernel body into machine code, and keeps that code on disk.
+
+Numba's own cache is not used. It raises when no folder is writable, misses edits to helpers in other
+files, and takes a large part of a second to load its first function.
+"""
+
+import contextlib
+import functools
+import hashlib
+import os
+import uuid
+from pathlib import Path
+from typing import Any
+
+import numba
+from llvmlite import binding as llvm
+from numba import types
+from numba.core.codegen import get_host_cpu_features
+from numba.core.compiler_lock import global_compiler_lock
+
+from ..buffers import parameter_types
+
+CPU_NAME: str = numba.config.CPU_NAME or llvm.get_host_cpu_name()
+FEATURES: str = get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
+OPTIONS = {"error_model": "numpy", "_nrt": False, "boundscheck": False}
+
+# What each of torch's threads runs. `job` holds the next free item, the number of items, the size of
+# a chunk, and the kernel's arguments. Threads claim chunks until none is left.
+ENTRY = """
+declare i32 @"{name}"(ptr, ptr, i64, i64, {declared})
+define void @entry(i64 %unused0, i64 %unused1, ptr %job) {{
+  %result = alloca ptr
+  %error = alloca ptr
+{loads}
+  br label %claim
+claim:
+  %first = atomicrmw add ptr %job, i64 %a2 monotonic
+  %more = icmp slt i64 %first, %a1
+  br i1 %more, label %work, label %done
+work:
+  %end = add i64 %first, %a2
+  %inside = icmp slt i64 %end, %a1
+  %last = select i1 %inside, i64 %end, i64 %a1
+  call i32 @"{name}"(ptr %result, ptr %error, i64 %first, i64 %last, {passed})
+  br label %claim
+done:
+  ret void
+}}
+"""
+
+_engines: list[Any] = []  # they own the loaded code
+
+
+def target_machine(cpu: str = CPU_NAME, features: str = FEATURES) -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    llvm.initialize_native_asmparser()
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    relocation = "static" if target.name.startswith("x86") else "pic" if "ppc" in target.name else "default"
+    return target.create_target_machine(cpu, features, opt=3, reloc=relocation, jit=True)
+
+
+def lower(kernel: tuple[Any, ...]) -> Any:
+    """The LLVM module of a kernel, with its entry point."""
+    build, dtype, *options = kernel
+    body = build(dtype, *options)
+    parameters = parameter_types(body, dtype)
+    function = numba.cfunc(types.void(*parameters), **OPTIONS)(body)
+    job = ["i64"] + ["ptr" if isinstance(kind, types.CPointer) else "i64" for kind in parameters]
+    loads = [
+        f"  %p{i} = getelementptr i64, ptr %job, i64 {i}\n  %a{i} = load {job[i]}, ptr %p{i}"
+        for i in range(1, len(job))
+    ]
+    entry = ENTRY.format(
+        name=function.native_name.removeprefix("cfunc."),  # the C wrapper would need Python's symbols
+        declared=", ".join(job[3:]),
+        loads="\n".join(loads),
+        passed=", ".join(f"{job[i]} %a{i}" for i in range(3, len(job))),
+    )
+    module = llvm.parse_assembly(function.inspect_llvm())
+    module.link_in(llvm.parse_assembly(entry))
+    for each in module.functions:
+        if not each.is_declaration and each.name != "entry":
+            each.linkage = "internal"
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_global_dead_code_eliminate_pass()
+    passes.run(module, llvm.create_pass_builder(target_machine(), llvm.create_pipeline_tuning_options()))
+    # A later process loads this code without Numba's run time, and LLVM aborts on a missing symbol.
+    needed = [f.name for f in module.functions if f.is_declaration and not f.name.startswith("llvm.")]
+    if needed:
+        raise RuntimeError(f"Kernel {body.__name__} must be self-contained, but it calls {needed}")
+    return module
+
+
+@functools.cache
+def cache_folder() -> Path:
+    """A folder for this version of the kernels' source, the compiler and the processor."""
+    identity = [numba.__version__, llvm.llvm_version_info, llvm.get_process_triple(), CPU_NAME, FEATURES]
+    digest = hashlib.sha256(repr([*identity, numba.config.OPT]).encode())
+    for source in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(source.read_bytes())
+    root = numba.config.CACHE_DIR or os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(root, "gnnfast", digest.hexdigest()[:16])
+
+
+def object_code(kernel: tuple[Any, ...]) -> bytes:
+    """Read a kernel's code from the cache. If it is absent or damaged, compile it and try to store it."""
+    name = repr([getattr(part, "__name__", part) for part in kernel]).encode()
+    path = cache_folder() / f"{kernel[0].__name__}-{hashlib.sha256(name).hexdigest()[:16]}"
+    with contextlib.suppress(OSError):
+        stored = path.read_bytes()
+        if hashlib.sha256(name + stored[32:]).digest() == stored[:32]:
+            return stored[32:]
+    code = target_machine().emit_object(lower(kernel))
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_suffix(f".{uuid.uuid4().hex}")
+        draft.write_bytes(hashlib.sha256(name + code).digest() + code)
+        draft.replace(path)
+    return code
+
+
+def entry_address(kernel: tuple[Any, ...]) -> int:
+    with global_compiler_lock:
+        code = object_code(kernel)
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())
+        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        engine.finalize_object()
+        _engines.append(engine)
+        return engine.get_function_address("entry")

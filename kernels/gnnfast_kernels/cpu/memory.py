@@ -1,0 +1,70 @@
+"""Reuses large output buffers, whose first touch would cost as much in page faults as the kernel.
+
+A tensor holds a lease on a block, and the block comes back only when the last storage that refers to
+the lease has died. That can happen in any thread, inside the garbage collector, so there is no lock:
+whoever pops a block from the dictionary owns it.
+"""
+
+import weakref
+
+import numpy as np
+import torch
+from torch import Tensor
+
+# Smaller buffers come from malloc's heap, which recycles them itself.
+SMALLEST = 128 << 10
+# The most that idle blocks may hold: the temporaries of a step on a million nodes at width 128.
+IDLE_LIMIT = 2 << 30
+CACHE_LINE = 64
+
+_idle: dict[int, tuple[np.ndarray, int]] = {}  # oldest first; each block with its first aligned byte
+_leases: dict[int, tuple[weakref.ref, np.ndarray, int]] = {}
+
+
+def empty(rows: int, width: int, dtype: torch.dtype, like: Tensor) -> Tensor:
+    """An uninitialised [rows, width] tensor on the device of `like`."""
+    size = rows * width * dtype.itemsize
+    if size < SMALLEST:
+        return like.new_empty(rows, width, dtype=dtype)
+    block, start = _take(size + CACHE_LINE)
+    lease = block[start : start + size]
+    watcher = weakref.ref(lease, _give_back)
+    _leases[id(watcher)] = watcher, block, start
+    return torch.frombuffer(lease, dtype=dtype).resize_(rows, width)
+
+
+def ready(x: Tensor) -> Tensor:
+    """`x`, or a copy of it that a kernel can read."""
+    if x.is_contiguous() and not x.is_neg() and not x._is_zerotensor():
+        return x
+    return (empty(*x.shape, x.dtype, x) if x.dim() == 2 else x.new_empty(x.shape)).copy_(x)
+
+
+def _take(size: int) -> tuple[np.ndarray, int]:
+    for key, (block, start) in reversed(_idle.copy().items()):
+        if size <= block.size <= size + size // 2 and _idle.pop(key, None):
+            return block, start
+    # Free as much as is about to be allocated, so that blocks of past sizes do not pile up.
+    release(size)
+    # The spare eighth is not touched until a slightly larger batch needs it. NumPy asks for huge pages.
+    block = np.empty(size + size // 8, np.uint8)
+    return block, -block.ctypes.data % CACHE_LINE
+
+
+def _give_back(watcher: weakref.ref) -> None:
+    _, block, start = _leases.pop(id(watcher))
+    _idle[id(block)] = block, start
+    release(idle_bytes() - IDLE_LIMIT)
+
+
+def idle_bytes() -> int:
+    return sum([block.size for block, _ in _idle.copy().values()])
+
+
+def release(size: float = float("inf")) -> None:
+    """Free at least `size` bytes of idle blocks, oldest first, or all that there are."""
+    for key, (block, _) in _idle.copy().items():
+        if size <= 0:
+            break
+        _idle.pop(key, None)
+        size -= block.size
