@@ -73,7 +73,9 @@ def each_lane(instruction: str, constraints: str, result: ir.Type) -> Callable[[
         kind = ir.FunctionType(result, [vector.type.element])
         out = like(vector, result)(ir.Undefined)
         for lane in map(INT32, range(vector.type.count)):
-            value = b.asm(kind, f"{instruction} $0, $1;", constraints, [b.extract_element(vector, lane)], False)
+            value = b.asm(
+                kind, f"{instruction} $0, $1;", constraints, [b.extract_element(vector, lane)], False
+            )
             out = b.insert_element(out, value, lane)
         return out
 

@@ -29,7 +29,9 @@ def nonzero_bits(_: Any, pointer: types.CPointer, offset: types.Type) -> Any:
         vector = ir.VectorType(ir.IntType(pointer.dtype.bitwidth), WORD)
         place = builder.bitcast(builder.gep(values[0], [values[1]]), vector.as_pointer())
         bits = builder.load(place, align=1)
-        return builder.bitcast(builder.icmp_unsigned("!=", builder.add(bits, bits), vector(None)), ir.IntType(WORD))
+        return builder.bitcast(
+            builder.icmp_unsigned("!=", builder.add(bits, bits), vector(None)), ir.IntType(WORD)
+        )
 
     return types.uint64(pointer, types.int64), generate
 
@@ -91,7 +93,10 @@ def nonzeros(x: Tensor, density: float) -> tuple[Tensor, Tensor] | None:
     launch(scan, SAMPLE, 0, (rows // SAMPLE, width, x, None, sample.buffer_info()[0]))
     if sum(sample) > density * SAMPLE * width:
         return None
-    mask, rowptr = empty(rows, -(-width // WORD), torch.int64, x), torch.zeros(rows + 1, dtype=torch.int64, device="cpu")
+    mask, rowptr = (
+        empty(rows, -(-width // WORD), torch.int64, x),
+        torch.zeros(rows + 1, dtype=torch.int64, device="cpu"),
+    )
     launch(scan, rows, rows * width, (1, width, x, mask, rowptr))
     total = int(rowptr.cumsum_(0)[-1])
     if total > min(density * rows * width, MAX_COUNT):

@@ -60,7 +60,9 @@ def copy_index(index: Tensor) -> tuple[Tensor, list[Survey], bool]:
     arguments = (parts, rows, size, index.stride(0), index, out, found.buffer_info()[0])
     launch((build_copy, index.dtype), parts, rows * size, arguments)
     surveys = [
-        Survey(min(found[k::FINDINGS]), max(found[k + 1 :: FINDINGS]), not any(found[k + 2 :: FINDINGS]), size)
+        Survey(
+            min(found[k::FINDINGS]), max(found[k + 1 :: FINDINGS]), not any(found[k + 2 :: FINDINGS]), size
+        )
         for k in range(0, 3 * rows, 3)
     ]
     return out, surveys, any(found[6::FINDINGS])

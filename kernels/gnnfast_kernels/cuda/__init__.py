@@ -14,4 +14,15 @@ spmm = partial(_spmm, launch)
 sddmm = partial(_sddmm, launch)
 extremum = partial(_extremum, launch)
 
-__all__ = ["build_csr", "copy_index", "empty", "extremum", "filter_edges", "ready", "same", "sddmm", "spmm", "topk"]
+__all__ = [
+    "build_csr",
+    "copy_index",
+    "empty",
+    "extremum",
+    "filter_edges",
+    "ready",
+    "same",
+    "sddmm",
+    "spmm",
+    "topk",
+]

@@ -36,7 +36,9 @@ def build_csr(
     if skip_loops or not survey.ascending:
         row, perm = row.sort(stable=True)
         perm = perm.int()
-    rowptr = torch.searchsorted(row, torch.arange(rows + 1, dtype=row.dtype, device=row.device), out_int32=True)
+    rowptr = torch.searchsorted(
+        row, torch.arange(rows + 1, dtype=row.dtype, device=row.device), out_int32=True
+    )
     if perm is not None:
         col = perm if col is None else col.index_select(0, perm)
     return Csr(rows, len(row), survey.longest, rowptr, col, perm if with_perm else None)

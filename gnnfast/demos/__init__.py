@@ -1,0 +1,1 @@
+"""The two reference applications, and the command line."""

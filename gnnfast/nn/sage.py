@@ -1,0 +1,102 @@
+"""The GraphSAGE convolution of Hamilton, Ying and Leskovec."""
+
+from typing import Any
+
+import torch.nn.functional as F
+import torch_geometric.nn
+from torch import Tensor
+from torch_geometric.typing import Adj, OptPairTensor, Size
+
+from ..adjacency import declared_size, is_sparse
+from ..edges import Matrix
+from ..graph import Graph
+from ..inputs import check_features
+from ..ops.aggregate import aggregate, averaged, prepare_weight
+from ..ops.dense import as_sparse, linear
+from ..ops.spmm import spmm
+from ..ops.sums import sum_neighbours
+from .base import DropIn, check_width, parameters_of
+from .conv import Conv, aggregates_first
+
+
+class SAGEConv(DropIn, Conv, torch_geometric.nn.SAGEConv):
+    """PyG's `SAGEConv`: lin_l(aggr of the neighbours) + lin_r(x), with the same arguments and parameters.
+
+    Takes x of shape [..., N, in_channels], or a pair of source and target features, and returns one row
+    of `out_channels` per target. `edge_index` may also be a `Graph`, whose weights scale the neighbours.
+
+    >>> SAGEConv(3, 8, aggr="max")(torch.ones(4, 3), torch.tensor([[0, 1, 2], [1, 2, 3]])).shape
+    torch.Size([4, 8])
+    """
+
+    pyg_class = torch_geometric.nn.SAGEConv
+
+    def forward(self, x: Tensor | OptPairTensor, edge_index: Adj | Graph, size: Size = None) -> Tensor:
+        pair: Any = x if isinstance(x, (tuple, list)) else (x, x)
+        side = int(self.flow != "source_to_target")  # which of the pair sends the messages
+        rows = None if is_sparse(edge_index) else self._count_targets(pair, edge_index, size, side)
+        if self._needs_messages(pair[side], edge_index) or pair[side] is None:
+            if isinstance(edge_index, Graph) and edge_index._weight is not None:
+                raise ValueError(f"SAGEConv cannot use a Graph's weights here: {self.why_not(x, edge_index)}")
+            return super().forward(x, self._for_pyg(edge_index, pair[side], rows), size)
+        neighbours, root = pair[side], pair[1] if self.root_weight else None
+        check_features(neighbours)
+        if self.project and side == 0:
+            parameters = parameters_of(self.lin, neighbours)
+            neighbours = (
+                linear(neighbours, *parameters, relu=True) if parameters else self.lin(neighbours).relu()
+            )
+        matrix, weight = self._matrix(edge_index, neighbours, neighbours.shape[-2] if rows is None else rows)
+        # PyG uses a matrix's values only in its fused torch.sparse product.
+        weighted = isinstance(edge_index, Graph) or (self.fuse and isinstance(edge_index, Tensor))
+        out = self._convolve(matrix, prepare_weight(matrix, weight) if weighted else None, neighbours, root)
+        return F.normalize(out, p=2.0, dim=-1) if self.normalize else out
+
+    def _count_targets(self, pair: Any, adj: Any, size: Size, side: int) -> int | None:
+        counts = list(declared_size(adj) or size or (None, None))
+        for k in 0, 1:
+            if isinstance(pair[k], Tensor) and -pair[k].dim() <= self.node_dim < pair[k].dim():
+                found = pair[k].shape[self.node_dim]
+                if counts[k] is not None and counts[k] != found:
+                    raise ValueError(f"Encountered features for {found} nodes, but expected size {counts[k]}")
+                counts[k] = found
+        return counts[1 - side]
+
+    def _convolve(self, matrix: Matrix, edge_weight: Tensor | None, x: Tensor, root: Tensor | None) -> Tensor:
+        reductions = self._reductions() or []
+        left = parameters_of(self.lin_l, x)
+        right = (None, None) if root is None else parameters_of(self.lin_r, root)
+        if (
+            left is None
+            or right is None
+            or right[1] is not None
+            or (root is not None and root.shape[0] != matrix.rows)
+        ):
+            out = self.lin_l(
+                self._combine([aggregate(matrix, x, each, edge_weight, -2) for each in reductions])
+            )
+            return out if root is None else out + self.lin_r(root)
+        (weight, bias), root_weight = left, right[0]
+        root_nonzeros = None
+        if root is not None and root_weight is not None:
+            check_width(root, root_weight.shape[1])
+            root_nonzeros = as_sparse(root, weight.shape[0])
+        if reductions == ["sum"] or reductions == ["mean"]:
+            check_width(x, weight.shape[1])
+            nonzeros = root_nonzeros if root is x else as_sparse(x, weight.shape[0])
+            if nonzeros is not None or not aggregates_first(matrix, x, weight):
+                own = (
+                    None
+                    if root is None or root_weight is None
+                    else linear(root_nonzeros or root, root_weight)
+                )
+                matrix = averaged(matrix) if reductions == ["mean"] else matrix
+                return sum_neighbours(matrix, linear(nonzeros or x, weight), edge_weight, bias, own)
+        out = self._combine([aggregate(matrix, x, each, edge_weight) for each in reductions])
+        check_width(out, weight.shape[1])
+        if root_nonzeros is not None and root_weight is not None:
+            return linear(root_nonzeros, root_weight, bias, out, weight)
+        return linear(out, weight, bias, root, root_weight)
+
+    def message_and_aggregate(self, adj_t: Adj, x: OptPairTensor) -> Tensor:
+        return spmm(adj_t if isinstance(adj_t, Tensor) else adj_t.set_value(None), x[0], self.aggr)
