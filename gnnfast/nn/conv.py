@@ -85,7 +85,7 @@ class Conv(Layer, MessagePassing):
         if self._overrides:
             return f"a subclass overrides {self._overrides}()"
         for step in STEPS:
-            if step in state and getattr(state[step], "__func__", None) is not Conv.propagate:
+            if step in state and getattr(state[step], "__func__", None) is not type(self).propagate:
                 return f"{step}() was replaced"
         if self._reductions() is None:
             return f"the aggregation {self.aggr} has no kernel, or is hooked"
@@ -99,7 +99,7 @@ class Conv(Layer, MessagePassing):
         return None
 
     def why_not(self, x: Any = None, edge_index: Any = None, *args: Any, **kwargs: Any) -> str | None:
-        x = x[self.flow != "source_to_target"] if isinstance(x, (tuple, list)) else x
+        x = x[0] if isinstance(x, (tuple, list)) else x
         way = route(x) if isinstance(x, Tensor) else KERNELS[0]
         return self._needs_messages(x, edge_index) or (None if way in KERNELS else way)
 

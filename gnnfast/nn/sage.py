@@ -33,15 +33,14 @@ class SAGEConv(DropIn, Conv, torch_geometric.nn.SAGEConv):
 
     def forward(self, x: Tensor | OptPairTensor, edge_index: Adj | Graph, size: Size = None) -> Tensor:
         pair: Any = x if isinstance(x, (tuple, list)) else (x, x)
-        side = int(self.flow != "source_to_target")  # which of the pair sends the messages
-        rows = None if is_sparse(edge_index) else self._count_targets(pair, edge_index, size, side)
-        if self._needs_messages(pair[side], edge_index) or pair[side] is None:
+        rows = None if is_sparse(edge_index) else self._count_targets(pair, edge_index, size)
+        if self._needs_messages(pair[0], edge_index) or pair[0] is None:
             if isinstance(edge_index, Graph) and edge_index._weight is not None:
                 raise ValueError(f"SAGEConv cannot use a Graph's weights here: {self.why_not(x, edge_index)}")
-            return super().forward(x, self._for_pyg(edge_index, pair[side], rows), size)
-        neighbours, root = pair[side], pair[1] if self.root_weight else None
+            return super().forward(x, self._for_pyg(edge_index, pair[0], rows), size)
+        neighbours, root = pair[0], pair[1] if self.root_weight else None
         check_features(neighbours)
-        if self.project and side == 0:
+        if self.project:
             parameters = parameters_of(self.lin, neighbours)
             neighbours = (
                 linear(neighbours, *parameters, relu=True) if parameters else self.lin(neighbours).relu()
@@ -52,7 +51,7 @@ class SAGEConv(DropIn, Conv, torch_geometric.nn.SAGEConv):
         out = self._convolve(matrix, prepare_weight(matrix, weight) if weighted else None, neighbours, root)
         return F.normalize(out, p=2.0, dim=-1) if self.normalize else out
 
-    def _count_targets(self, pair: Any, adj: Any, size: Size, side: int) -> int | None:
+    def _count_targets(self, pair: Any, adj: Any, size: Size) -> int | None:
         counts = list(declared_size(adj) or size or (None, None))
         for k in 0, 1:
             if isinstance(pair[k], Tensor) and -pair[k].dim() <= self.node_dim < pair[k].dim():
@@ -60,7 +59,7 @@ class SAGEConv(DropIn, Conv, torch_geometric.nn.SAGEConv):
                 if counts[k] is not None and counts[k] != found:
                     raise ValueError(f"Encountered features for {found} nodes, but expected size {counts[k]}")
                 counts[k] = found
-        return counts[1 - side]
+        return counts[self.flow == "source_to_target"]
 
     def _convolve(self, matrix: Matrix, edge_weight: Tensor | None, x: Tensor, root: Tensor | None) -> Tensor:
         reductions = self._reductions() or []
@@ -97,6 +96,13 @@ class SAGEConv(DropIn, Conv, torch_geometric.nn.SAGEConv):
         if root_nonzeros is not None and root_weight is not None:
             return linear(root_nonzeros, root_weight, bias, out, weight)
         return linear(out, weight, bias, root, root_weight)
+
+    def propagate(self, edge_index: Any, size: Any = None, **kwargs: Any) -> Tensor:
+        x = kwargs.get("x")
+        if self.flow != "source_to_target" and not self.explain and isinstance(x, (tuple, list)):
+            # The `propagate` that PyG generates sends the first of a pair, whatever the flow.
+            size, kwargs["x"] = None, (x[0], x[0])
+        return super().propagate(edge_index, size, **kwargs)
 
     def message_and_aggregate(self, adj_t: Adj, x: OptPairTensor) -> Tensor:
         return spmm(adj_t if isinstance(adj_t, Tensor) else adj_t.set_value(None), x[0], self.aggr)

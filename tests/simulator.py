@@ -1,0 +1,119 @@
+"""Runs the CUDA back end on CPU tensors in Numba's simulator, with its real bodies and launch geometry.
+
+The simulator has no LLVM intrinsics and no warp operations. So NumPy stands in for the tile operations,
+and a barrier for `exchange`. Every access is checked for its bounds and its alignment.
+"""
+
+import threading
+from collections import defaultdict
+
+import numpy as np
+import torch
+from numba.cuda.simulator.kernel import FakeCUDAKernel
+from numba.cuda.simulator.kernelapi import Dim3
+
+import gnnfast_kernels
+from gnnfast_kernels import tiles
+from gnnfast_kernels.buffers import ACCUMULATOR, Data, Int32, Int64, Real
+from gnnfast_kernels.cuda import launch
+from gnnfast_kernels.cuda.topk import beats
+
+
+class Pointer:
+    def __init__(self, tensor):
+        assert tensor.is_contiguous()
+        self.dtype, self.tensor = tensor.dtype, tensor.detach().view(-1)
+        self.array = self.tensor.to(ACCUMULATOR.get(self.dtype, self.dtype)).numpy()
+
+    def at(self, offset, lanes=1):
+        assert 0 <= offset <= len(self.array) - lanes, "out of bounds"
+        size = self.dtype.itemsize
+        assert (self.tensor.data_ptr() + int(offset) * size) % min(16, lanes * size) == 0, "misaligned"
+        return self.array[offset : offset + lanes]
+
+    def __getitem__(self, offset):
+        value = self.at(offset)[0]
+        return value if self.dtype.is_floating_point else int(value)
+
+    def __setitem__(self, offset, value):
+        self.at(offset)[0] = value
+
+    def write_back(self):
+        if self.dtype.itemsize == 2:
+            self.tensor.data.copy_(torch.from_numpy(self.array))
+
+
+def tile_ops(shape, float16, aligned):
+    lanes = shape.lanes
+    assert shape.vectors == 1
+
+    def store(pointer, offset, tail, tile):
+        pointer.at(offset, lanes)[:] = tile
+
+    return tiles.TileOps(
+        full=lambda pointer, value: np.full(lanes, value, np.float32 if pointer is None else pointer.array.dtype),
+        load=lambda pointer, offset, tail: pointer.at(offset, lanes).copy(),
+        store=store,
+        rounded=lambda pointer, tile: torch.tensor(tile).to(pointer.dtype).to(ACCUMULATOR[pointer.dtype]).numpy(),
+        where=np.where,
+        differs=lambda left, right: (left < right) | (left > right),
+        with_nans=lambda tile, source: np.where(np.isnan(source), source, tile),
+        add_up=np.sum,
+        given=lambda pointer: pointer is not None,
+    )
+
+
+def warp_exchange(lanes):
+    groups = defaultdict(lambda: (threading.Barrier(lanes, timeout=60), {}))
+    lock = threading.Lock()
+
+    def exchange(value, distance):
+        thread = threading.current_thread()
+        with lock:
+            barrier, values = groups[thread.blockIdx.x, thread.threadIdx.y]
+        values[thread.threadIdx.x] = value
+        barrier.wait()
+        value = values[thread.threadIdx.x ^ distance]
+        barrier.wait()
+        return value
+
+    return exchange
+
+
+def install(monkeypatch):
+    def start(kernel, blocks, block, arguments):
+        body, dtype = launch.body_and_signature(kernel)[0], kernel[1]
+        pointees = {Data: dtype, Real: ACCUMULATOR[dtype], Int32: torch.int32, Int64: torch.int64}
+        values = []
+        for value, kind in zip(arguments, list(body.__annotations__.values())[:-1], strict=True):
+            assert type(value) is int if kind is int else value is None or value.dtype == pointees[kind]
+            values.append(Pointer(value) if torch.is_tensor(value) else value)
+        monkeypatch.setattr(launch, "exchange", warp_exchange(block[0]))
+        simulate(body, blocks, block, values)
+        for value in values:
+            if isinstance(value, Pointer):
+                value.write_back()
+
+    for name in "find_piece", "items", "_tiles", "_share", "_nothing":
+        monkeypatch.setattr(launch, name, getattr(launch, name).py_func)
+    monkeypatch.setitem(beats.py_func.__globals__, "beats", beats.py_func)
+    monkeypatch.setattr(launch, "cuda", ThisThread())
+    monkeypatch.setattr(launch, "start", start)
+    monkeypatch.setattr(tiles, "tile_ops", tile_ops)
+    monkeypatch.setattr(gnnfast_kernels, "cpu", gnnfast_kernels.cuda)
+
+
+class ThisThread:
+    """The `cuda` module, as the helpers see it from a simulated thread."""
+
+    def __getattr__(self, name):
+        thread = threading.current_thread()
+        return Dim3(*thread._manager._block_dim) if name == "blockDim" else getattr(thread, name)
+
+
+def simulate(body, blocks, block, values):
+    def quietly():
+        with np.errstate(all="ignore"):
+            body(*values)
+
+    FakeCUDAKernel(quietly, device=False)[blocks, block]()
