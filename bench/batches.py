@@ -14,21 +14,35 @@ import torch.nn.functional as F
 import torch_geometric.nn as pyg
 from torch_geometric.data import Data
 from torch_geometric.loader import DataLoader
+from torch_geometric.utils import add_self_loops, remove_self_loops
 
 import gnnfast
 from gnnfast.demos import sessions as demo
 from gnnfast.demos.clicks import generated_log, read_log
 from gnnfast.demos.purchase import PYG_LAYERS, WIDTH, PurchaseModel
 from gnnfast.demos.session_graphs import build_sessions
+from gnnfast.nn.max_pool_sage import PygMaxPoolSAGEConv
 
 from . import inputs
-from .layers import PerNodeMaxPool
+
+
+class PerEdgeMaxPool(PygMaxPoolSAGEConv):
+    """The layer as it is usually written for PyG, with `lin` applied once per edge."""
+
+    def forward(self, x, edge_index):
+        edge_index = add_self_loops(remove_self_loops(edge_index)[0], num_nodes=len(x))[0]
+        return self.update_lin(torch.cat([self.propagate(edge_index, x=x), x], dim=1)).relu()
+
+    def message(self, x_j):
+        return self.lin(x_j).relu()
 
 
 def purchase_models(device):
-    per_node = SimpleNamespace(**{**vars(PYG_LAYERS), "MaxPoolSAGEConv": PerNodeMaxPool})
-    kinds = {"gnnfast": gnnfast.nn, "PyG": PYG_LAYERS, "PyG, lin per node": per_node}
-    models = {name: PurchaseModel(inputs.sessions().num_items, layers).to(device) for name, layers in kinds.items()}
+    usual = SimpleNamespace(**{**vars(PYG_LAYERS), "MaxPoolSAGEConv": PerEdgeMaxPool})
+    kinds = {"gnnfast": gnnfast.nn, "PyG": usual, "PyG, lin per node": PYG_LAYERS}
+    models = {
+        name: PurchaseModel(inputs.sessions().num_items, layers).to(device) for name, layers in kinds.items()
+    }
     for model in models.values():
         model.load_state_dict(models["PyG"].state_dict())
     return models
@@ -71,7 +85,9 @@ def session_epoch(device, batch_size):
     loader = DataLoader([graphs[k] for k in chosen], batch_size)
 
     def ours(model, optimiser):
-        return torch.stack([demo.step(model, optimiser, sessions, each) for each in demo.batches(chosen, batch_size)])[0]
+        return torch.stack(
+            [demo.step(model, optimiser, sessions, each) for each in demo.batches(chosen, batch_size)]
+        )[0]
 
     def usual(model, optimiser):
         losses = []
@@ -86,8 +102,12 @@ def session_epoch(device, batch_size):
 
     return {
         "gnnfast": partial(ours, models["gnnfast"], demo.adam(models["gnnfast"])),
-        "usual PyG script": partial(usual, models["PyG"], torch.optim.Adam(models["PyG"].parameters(), lr=0.005)),
-        "PyG, our batching": partial(ours, models["PyG, lin per node"], demo.adam(models["PyG, lin per node"])),
+        "usual PyG script": partial(
+            usual, models["PyG"], torch.optim.Adam(models["PyG"].parameters(), lr=0.005)
+        ),
+        "PyG, our batching": partial(
+            ours, models["PyG, lin per node"], demo.adam(models["PyG, lin per node"])
+        ),
     }
 
 
@@ -98,8 +118,12 @@ def write_log(log, folder):
     with duckdb.connect() as connection:
         connection.register("clicks", {"session": log.session, "time": log.time, "item": log.item})
         connection.register("buys", {"session": log.buyers, "time": log.buyers})
-        connection.sql(f"SELECT session, {time}, item + 214500000, 0 FROM clicks").write_csv(str(paths[0]), header=False)
-        connection.sql(f"SELECT session, {time}, 214500000, 0, 1 FROM buys").write_csv(str(paths[1]), header=False)
+        connection.sql(f"SELECT session, {time}, item + 214500000, 0 FROM clicks").write_csv(
+            str(paths[0]), header=False
+        )
+        connection.sql(f"SELECT session, {time}, 214500000, 0, 1 FROM buys").write_csv(
+            str(paths[1]), header=False
+        )
     return paths
 
 
@@ -108,14 +132,20 @@ def session_loading(device, sessions, sample=2000):
     log, folders = generated_log(sessions), [tempfile.TemporaryDirectory() for _ in range(2)]
     head = log.session < sample
     write_log(log, folders[0].name)
-    write_log(type(log)(*(column[head] for column in log[:3]), log.buyers[log.buyers < sample]), folders[1].name)
+    write_log(
+        type(log)(*(column[head] for column in log[:3]), log.buyers[log.buyers < sample]), folders[1].name
+    )
 
     def ours():
-        built = build_sessions(read_log(*(Path(folders[0].name, name) for name in ("clicks.dat", "buys.dat"))))
+        built = build_sessions(
+            read_log(*(Path(folders[0].name, name) for name in ("clicks.dat", "buys.dat")))
+        )
         return torch.from_numpy(built.edges[:, : built.edge_ptr[sample]]).long()
 
     def usual():
-        frame = pandas.read_csv(Path(folders[1].name, "clicks.dat"), names=["session", "time", "item", "category"])
+        frame = pandas.read_csv(
+            Path(folders[1].name, "clicks.dat"), names=["session", "time", "item", "category"]
+        )
         buyers = pandas.read_csv(Path(folders[1].name, "buys.dat"), header=None)[0]
         return torch.cat([each.edge_index for each in pandas_graphs(frame, buyers)], 1)
 
@@ -134,7 +164,9 @@ class TopKClassifier(torch.nn.Module):
         x, edge_index, batch, total = data.x, data.edge_index.clone(), data.batch.clone(), 0
         for conv, pool in zip(self.convs, self.pools, strict=True):
             x, edge_index, _, batch, _, _ = pool(conv(x, edge_index).relu(), edge_index, None, batch)
-            total = total + torch.cat([layers.global_max_pool(x, batch), layers.global_mean_pool(x, batch)], 1)
+            total = total + torch.cat(
+                [layers.global_max_pool(x, batch), layers.global_mean_pool(x, batch)], 1
+            )
         return self.classifier(total)
 
 

@@ -43,7 +43,10 @@ def graph(name):
         return torch.cat([edge_index, edge_index.flip(0)], 1) if stored["undirected"] else edge_index, nodes
     kind, nodes, edges = name.split("-")
     nodes, random = int(nodes), torch.Generator().manual_seed(0)
-    source = (torch.rand(int(edges) // 2, generator=random, dtype=torch.float64) ** (3 if kind == "power" else 1) * nodes).long()
+    source = (
+        torch.rand(int(edges) // 2, generator=random, dtype=torch.float64) ** (3 if kind == "power" else 1)
+        * nodes
+    ).long()
     source *= kind != "star"
     half = torch.stack([source, (source + torch.randint(1, nodes, source.shape, generator=random)) % nodes])
     half = torch.randperm(nodes, generator=random)[half]
@@ -58,7 +61,9 @@ def cora():
 def log():
     if not DATA:
         return generated_log(16_000)
-    return read_log(*(DATA / "yoochoose" / "rebuilt" / f"yoochoose-{kind}.dat" for kind in ("clicks", "buys")))
+    return read_log(
+        *(DATA / "yoochoose" / "rebuilt" / f"yoochoose-{kind}.dat" for kind in ("clicks", "buys"))
+    )
 
 
 @functools.cache
@@ -75,5 +80,7 @@ def proteins(batch_size):
             graphs = list(TUDataset(folder, "PROTEINS", use_node_attr=True))
     else:
         sizes = torch.randint(5, 75, (1113,)).tolist()
-        graphs = [Data(torch.rand(n, 4), torch.randint(n, (2, 4 * n)), y=torch.tensor([n % 2])) for n in sizes]
+        graphs = [
+            Data(torch.rand(n, 4), torch.randint(n, (2, 4 * n)), y=torch.tensor([n % 2])) for n in sizes
+        ]
     return [Batch.from_data_list(graphs[k : k + batch_size]) for k in range(0, len(graphs), batch_size)]

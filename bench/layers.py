@@ -8,8 +8,8 @@ import torch.nn.functional as F
 import torch_geometric.nn as pyg
 
 import gnnfast
-from gnnfast.demos.purchase import PygMaxPoolSAGEConv
 from gnnfast.demos.recipes import RECIPES
+from gnnfast.nn.max_pool_sage import PygMaxPoolSAGEConv
 from gnnfast.reference import dense_adjacency
 
 from . import inputs, peers
@@ -23,16 +23,6 @@ LAYERS = {
 }
 
 
-class PerNodeMaxPool(PygMaxPoolSAGEConv):
-    """PyG's best form of the layer: `lin` once per node."""
-
-    def propagate(self, edge_index, x):
-        return pyg.MessagePassing.propagate(self, edge_index, x=self.lin(x).relu())
-
-    def message(self, x_j):
-        return x_j
-
-
 def variants(model):
     """Copies of a PyG model: as it is, with GCN's normalisation cached, and on gnnfast's layers."""
     cached = copy.deepcopy(model)
@@ -42,16 +32,17 @@ def variants(model):
     return model, cached, gnnfast.accelerate(copy.deepcopy(model))
 
 
-def layer(device, kind, graph, width, out=None, train=True, form="edge_index", dtype=torch.float32, compiled=False):
-    """One layer. `form` is edge_index, Graph, CSR, weights, new (a new tensor per call) or bipartite (new too)."""
+def layer(
+    device, kind, graph, width, out=None, train=True, form="edge_index", dtype=torch.float32, compiled=False
+):
+    """`form` is edge_index, Graph, CSR, weights, or with a new tensor per call: new or bipartite."""
     edge_index, nodes = inputs.graph(graph)
-    edge_index, x = edge_index.to(device), torch.randn(nodes, width, device=device, dtype=dtype, requires_grad=train)
+    edge_index, x = (
+        edge_index.to(device),
+        torch.randn(nodes, width, device=device, dtype=dtype, requires_grad=train),
+    )
     plain, cached, ours = variants(LAYERS[kind](width, out or width).to(device, dtype))
     features, extra, others = x, {}, {}
-    if kind == "MaxPoolSAGE":
-        ours, others["PyG, lin per node"] = gnnfast.nn.MaxPoolSAGEConv(width, width), PerNodeMaxPool(width, width)
-        for each in ours, *others.values():
-            each.to(device, dtype).load_state_dict(plain.state_dict())
     if kind == "TopK":
         extra["batch"] = torch.arange(nodes, device=device) // 30
     if form == "weights":
@@ -118,7 +109,9 @@ def training_step(device, kind, graph, width=128, classes=128, only=None):
     edge_index, nodes = inputs.graph(graph)
     edge_index = edge_index.to(device)
     x, y = torch.randn(nodes, width, device=device), torch.randint(classes, (nodes,), device=device)
-    plain, cached, ours = variants(TwoLayers(LAYERS[kind](width, width), LAYERS[kind](width, classes)).to(device))
+    plain, cached, ours = variants(
+        TwoLayers(LAYERS[kind](width, width), LAYERS[kind](width, classes)).to(device)
+    )
     loopless = edge_index[:, edge_index[0] != edge_index[1]] if kind == "GCN" else edge_index
     entrants = {
         "gnnfast": lambda: (ours, edge_index),
@@ -131,7 +124,10 @@ def training_step(device, kind, graph, width=128, classes=128, only=None):
         entrants["torch_sparse"] = lambda: (copy.deepcopy(cached), peers.sparse_tensor(edge_index, nodes))
     if peers.dgl and device.type == "cpu":
         looped = torch.cat([loopless, torch.arange(nodes).expand(2, -1)], 1) if kind == "GCN" else edge_index
-        entrants["DGL"] = lambda: (TwoLayers(DglConv(plain.first), DglConv(plain.second)), peers.dgl_graph(looped, nodes))
+        entrants["DGL"] = lambda: (
+            TwoLayers(DglConv(plain.first), DglConv(plain.second)),
+            peers.dgl_graph(looped, nodes),
+        )
 
     def stepper(model, adj):
         optimiser = torch.optim.Adam(model.parameters(), lr=1e-3, fused=True)
@@ -151,7 +147,10 @@ def training_step(device, kind, graph, width=128, classes=128, only=None):
 def cora_step(device, recipe):
     recipe = RECIPES[recipe]
     data = recipe.prepare(inputs.cora().to(device))
-    graphs = {"dense": dense_adjacency(data.edge_index, data.num_nodes), "CSR": peers.csr(data.edge_index, data.num_nodes)}
+    graphs = {
+        "dense": dense_adjacency(data.edge_index, data.num_nodes),
+        "CSR": peers.csr(data.edge_index, data.num_nodes),
+    }
     state, calls = recipe.build("dense", data).state_dict(), {}
     for name, kind, graph in (
         ("gnnfast", "gnnfast", data.edge_index),

@@ -30,7 +30,9 @@ def with_backward(calls, x, backward):
     return {name: partial(both, call) for name, call in calls.items()}
 
 
-def spmm(device, graph, width, reduce="sum", backward=False, weighted=False, form="Graph", dtype=torch.float32):
+def spmm(
+    device, graph, width, reduce="sum", backward=False, weighted=False, form="Graph", dtype=torch.float32
+):
     edge_index, nodes = inputs.graph(graph)
     edge_index, x = edge_index.to(device), torch.randn(nodes, width, device=device, dtype=dtype)
     weight = torch.rand(edge_index.shape[1], device=device, dtype=dtype) if weighted else None
@@ -39,7 +41,9 @@ def spmm(device, graph, width, reduce="sum", backward=False, weighted=False, for
     ours = gnnfast.Graph(edge_index, weight, nodes) if form == "Graph" else adj
     calls = {"gnnfast": lambda: gnnfast.spmm(ours, x, reduce)}
     if device.type == "cpu":
-        calls["torch.sparse.mm(reduce)"] = lambda: torch.sparse.mm(adj, x, "amax" if reduce == "max" else reduce)
+        calls["torch.sparse.mm(reduce)"] = lambda: torch.sparse.mm(
+            adj, x, "amax" if reduce == "max" else reduce
+        )
     if reduce == "sum" and (dtype == torch.float32 or device.type == "cuda"):
         calls["torch.sparse.mm"] = lambda: torch.sparse.mm(adj, x)
     if reduce == "sum" and not backward:
@@ -54,7 +58,11 @@ def spmm(device, graph, width, reduce="sum", backward=False, weighted=False, for
         calls["torch_sparse"] = partial(peers.sparse_tensor(edge_index, nodes, weight).matmul, x, reduce)
     if len(col) * width <= SLOW_PEER_LIMIT[device.type] and dtype == torch.float32:
         source, target = edge_index
-        messages = (lambda: weight[:, None] * x.index_select(0, source)) if weighted else partial(x.index_select, 0, source)
+        messages = (
+            (lambda: weight[:, None] * x.index_select(0, source))
+            if weighted
+            else partial(x.index_select, 0, source)
+        )
         calls["PyG"] = lambda: utils.scatter(messages(), target, 0, nodes, reduce)
         if device.type == "cpu" and reduce == "sum" and not backward:
             matrix = scipy.sparse.csr_array((values.numpy(), col.numpy(), rowptr.numpy()), (nodes, nodes))
@@ -84,7 +92,9 @@ def grouped(device, function, rows, groups, width, reduce, backward=True):
             "PyG": lambda: utils.scatter(x, index.clone(), 0, groups, reduce),
         }
     expanded, how = index[:, None].expand_as(x), "amax" if reduce == "max" else reduce
-    calls["scatter_reduce"] = lambda: x.new_zeros(groups, width).scatter_reduce_(0, expanded, x, how, include_self=False)
+    calls["scatter_reduce"] = lambda: x.new_zeros(groups, width).scatter_reduce_(
+        0, expanded, x, how, include_self=False
+    )
     if function != "scatter" and bool((ptr.diff() > 0).all()):  # it has no 0 for an empty segment
         calls["segment_reduce"] = lambda: torch.segment_reduce(x, reduce, offsets=ptr, unsafe=True)
     if peers.torch_scatter:

@@ -34,7 +34,9 @@ def csr(edge_index, nodes, weight=None, dtype=torch.float32, index_dtype=torch.i
 
 
 def sparse_tensor(edge_index, nodes, weight=None):
-    adj_t = torch_sparse.SparseTensor(row=edge_index[1], col=edge_index[0], value=weight, sparse_sizes=(nodes, nodes))
+    adj_t = torch_sparse.SparseTensor(
+        row=edge_index[1], col=edge_index[0], value=weight, sparse_sizes=(nodes, nodes)
+    )
     return adj_t.fill_cache_()
 
 

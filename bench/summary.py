@@ -5,6 +5,8 @@ from statistics import geometric_mean
 
 from gnnfast.measure import table
 
+FASTEST = "the fastest peer"
+
 
 def ratios(records):
     """{group: {peer: {case: ratio}}} from (group, extra_info) pairs."""
@@ -16,7 +18,7 @@ def ratios(records):
         if paths:
             times["torch.sparse.mm"] = min(paths)  # the faster of its two paths
         if len(times) > 1:
-            groups[group]["the fastest peer"][info["case"]] = min(times.values()) / ours
+            groups[group][FASTEST][info["case"]] = min(times.values()) / ours
         for peer, time in times.items():
             groups[group][peer][info["case"]] = time / ours
     return groups
@@ -29,6 +31,15 @@ def summary(records):
         worst_cases.append("")
         for peer, cases in peers.items():
             worst = min(cases, key=cases.get)
-            rows.append([f"  {peer}", str(len(cases)), f"{geometric_mean(cases.values()):.2f}x", f"{cases[worst]:.2f}x"])
+            rows.append(
+                [
+                    f"  {peer}",
+                    str(len(cases)),
+                    f"{geometric_mean(cases.values()):.2f}x",
+                    f"{cases[worst]:.2f}x",
+                ]
+            )
             worst_cases.append(worst if len(cases) > 1 else "")
-    return "\n".join(f"{line}  {case}".rstrip() for line, case in zip(table(rows).splitlines(), worst_cases, strict=True))
+    return "\n".join(
+        f"{line}  {case}".rstrip() for line, case in zip(table(rows).splitlines(), worst_cases, strict=True)
+    )

@@ -47,6 +47,8 @@ def test_speed(benchmark, case, device, threads):
     for name, call in calls.items():
         if name != "gnnfast":
             for mine, theirs in zip(ours, first_result(call), strict=True):
+                if name == "DGL":  # its maximum of no neighbours is infinite
+                    theirs = theirs.nan_to_num(torch.nan, 0, 0)
                 error, tolerance = relative_error(mine, theirs)
                 assert error <= SLACK * tolerance, f"gnnfast and {name} disagree"
     del ours

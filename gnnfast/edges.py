@@ -88,7 +88,7 @@ class Matrix(NamedTuple):
     transposed: bool = False  # stands for the transpose of all the above
 
     def transpose(self) -> "Matrix":
-        return Matrix(*self[:-1], not self.transposed)  # type: ignore[misc]
+        return Matrix(*self[:-1], not self.transposed)
 
     def bare(self) -> "Matrix":
         """The same entries, without diagonal, normalisation or transposition."""

@@ -81,7 +81,8 @@ class Graph:
         return Graph(self._edges.tensor.to(device), None if weight is None else weight.to(device), self._size)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Graph, (self.edge_index, self.edge_weight, self._size)
+        # Not copies: a tensor that is sent to another process must outlive the sending.
+        return Graph, (self._edges.tensor, self._weight, self._size)
 
     def __repr__(self) -> str:
         return f"Graph(num_nodes={self.num_nodes}, num_edges={self.num_edges})"

@@ -6,12 +6,12 @@ import torch
 from torch.nn import Module
 from torch_geometric.nn import MessagePassing
 
-from .nn import GCNConv, SAGEConv, TopKPooling
+from .nn import GCNConv, MaxPoolSAGEConv, SAGEConv, TopKPooling
 from .nn.base import Layer
 
 Model = TypeVar("Model", bound=Module)
 
-REPLACEMENTS = {layer.pyg_class: layer for layer in (GCNConv, SAGEConv, TopKPooling)}
+REPLACEMENTS = {layer.pyg_class: layer for layer in (GCNConv, MaxPoolSAGEConv, SAGEConv, TopKPooling)}
 
 
 def accelerate(model: Model) -> Model:

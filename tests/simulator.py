@@ -51,10 +51,14 @@ def tile_ops(shape, float16, aligned):
         pointer.at(offset, lanes)[:] = tile
 
     return tiles.TileOps(
-        full=lambda pointer, value: np.full(lanes, value, np.float32 if pointer is None else pointer.array.dtype),
+        full=lambda pointer, value: np.full(
+            lanes, value, np.float32 if pointer is None else pointer.array.dtype
+        ),
         load=lambda pointer, offset, tail: pointer.at(offset, lanes).copy(),
         store=store,
-        rounded=lambda pointer, tile: torch.tensor(tile).to(pointer.dtype).to(ACCUMULATOR[pointer.dtype]).numpy(),
+        rounded=lambda pointer, tile: (
+            torch.tensor(tile).to(pointer.dtype).to(ACCUMULATOR[pointer.dtype]).numpy()
+        ),
         where=np.where,
         differs=lambda left, right: (left < right) | (left > right),
         with_nans=lambda tile, source: np.where(np.isnan(source), source, tile),

@@ -12,7 +12,7 @@ import torch
 import torch_geometric.nn as pyg
 
 import gnnfast
-from gnnfast.demos.purchase import PygMaxPoolSAGEConv
+from gnnfast.nn.max_pool_sage import PygMaxPoolSAGEConv
 from gnnfast.validate import outputs_and_gradients, relative_error
 
 ROOT = Path(__file__).parents[1]
@@ -59,7 +59,11 @@ def assert_close(ours, theirs, name="result", tolerance=None):
 def results(function, *inputs):
     """The outputs, and the gradients for floating-point inputs and for parameters."""
     inputs = [
-        each.detach().requires_grad_() if torch.is_tensor(each) and each.is_floating_point() and not (each.is_sparse or each.layout != torch.strided) else each
+        each.detach().requires_grad_()
+        if torch.is_tensor(each)
+        and each.is_floating_point()
+        and not (each.is_sparse or each.layout != torch.strided)
+        else each
         for each in inputs
     ]
     wrt = {f"input {k}": each for k, each in enumerate(inputs) if getattr(each, "requires_grad", False)}
@@ -83,11 +87,7 @@ def pair(theirs, device="cpu"):
     for name, parameter in theirs.named_parameters():
         if name.endswith("bias") and not torch.nn.parameter.is_lazy(parameter):
             torch.nn.init.normal_(parameter)
-    if not isinstance(theirs, PygMaxPoolSAGEConv):
-        return gnnfast.accelerate(copy.deepcopy(theirs)).to(device), theirs.to(device)
-    ours = gnnfast.nn.MaxPoolSAGEConv(theirs.lin.in_features, theirs.lin.out_features).to(theirs.lin.weight)
-    ours.load_state_dict(theirs.state_dict())
-    return ours.to(device), theirs.to(device)
+    return gnnfast.accelerate(copy.deepcopy(theirs)).to(device), theirs.to(device)
 
 
 # Each takes features of width 4.
@@ -103,9 +103,15 @@ LAYERS = {**CONVS, "TopK": lambda: pyg.TopKPooling(4, 0.5)}
 def start_python(*arguments, cwd=ROOT, **environment):
     """A new interpreter that imports this checkout."""
     path = os.pathsep.join([str(ROOT), str(ROOT / "kernels")])
-    environment = {**os.environ, "PYTHONPATH": path, **{name: str(each) for name, each in environment.items()}}
+    environment = {
+        **os.environ,
+        "PYTHONPATH": path,
+        **{name: str(each) for name, each in environment.items()},
+    }
     command = [sys.executable, *map(str, arguments)]
-    return subprocess.Popen(command, cwd=cwd, env=environment, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    return subprocess.Popen(
+        command, cwd=cwd, env=environment, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    )
 
 
 def finish(process):

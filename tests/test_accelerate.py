@@ -19,7 +19,11 @@ MODELS = {
     "GraphUNet": lambda: pyg.GraphUNet(4, 7, 3, 2, act="tanh"),
     "Sequential": lambda: pyg.Sequential(
         "x, edge_index",
-        [(pyg.GCNConv(4, 7), "x, edge_index -> x"), torch.nn.ReLU(inplace=True), (pyg.SAGEConv(7, 3), "x, edge_index -> x")],
+        [
+            (pyg.GCNConv(4, 7), "x, edge_index -> x"),
+            torch.nn.ReLU(inplace=True),
+            (pyg.SAGEConv(7, 3), "x, edge_index -> x"),
+        ],
     ),
 }
 RELATIONS = [("a", "to", "a"), ("a", "to", "b"), ("b", "to", "a")]
@@ -55,7 +59,10 @@ def test_heterogeneous_models(device, launches, how):
         ours.load_state_dict(theirs.state_dict())
     sizes = {"a": 12, "b": 5}
     x = {name: torch.randn(size, 4, device=device) for name, size in sizes.items()}
-    edges = {each: torch.stack([torch.randint(sizes[end], (20,)) for end in each[::2]]).to(device) for each in RELATIONS}
+    edges = {
+        each: torch.stack([torch.randint(sizes[end], (20,)) for end in each[::2]]).to(device)
+        for each in RELATIONS
+    }
     assert_agree(ours, theirs, x, edges)
     assert "spmm" in launches
 
@@ -93,7 +100,14 @@ def test_report_says_why_a_layer_is_not_on_the_kernels():
 
     hooked = gnnfast.nn.GCNConv(4, 4)
     hooked.register_message_forward_hook(lambda *_: None)
-    layers = [gnnfast.nn.GCNConv(4, 4), pyg.GCNConv(4, 4), pyg.GATConv(4, 4), gnnfast.nn.SAGEConv(4, 4, "lstm"), Doubling(4, 4), hooked]
+    layers = [
+        gnnfast.nn.GCNConv(4, 4),
+        pyg.GCNConv(4, 4),
+        pyg.GATConv(4, 4),
+        gnnfast.nn.SAGEConv(4, 4, "lstm"),
+        Doubling(4, 4),
+        hooked,
+    ]
     words = ["kernels", "accelerate", "no GATConv", "lstm", "overrides message", "hook"]
     for word, verdict in zip(words, report(torch.nn.ModuleList(layers)).values(), strict=True):
         assert word in verdict
@@ -106,13 +120,18 @@ def test_check_leaves_the_model_and_the_random_state_alone(device):
     result = gnnfast.check(model, *inputs)
     assert result.ok and result.speedup > 0 and "gradient of convs.0.lin.weight" in str(result)
     torch.testing.assert_close(model.state_dict(), before)
-    assert type(model.convs[0]) is pyg.GCNConv and model.training and torch.equal(state, torch.get_rng_state())
+    assert (
+        type(model.convs[0]) is pyg.GCNConv and model.training and torch.equal(state, torch.get_rng_state())
+    )
 
 
 def test_the_check_command(device, capsys):
     main(["check", "--device", str(device)])
     out = capsys.readouterr().out
-    assert all(word in out for word in (torch.__version__, "-bit vectors", "threads", "gnnfast's kernels", "checks passed"))
+    assert all(
+        word in out
+        for word in (torch.__version__, "-bit vectors", "threads", "gnnfast's kernels", "checks passed")
+    )
 
 
 @pytest.mark.parametrize("where", ["everywhere", "only in backward"])

@@ -24,7 +24,9 @@ BUYS = "4,2014-04-02T13:30:00.000Z,510,1046,1\n4,2014-04-02T13:30:00.100Z,520,0,
 
 SAVED_AS = {
     "clean": lambda text: text,
-    "header": lambda text: "Session ID,Timestamp,Item ID," + ("Category\n" if text == CLICKS else "Price,Quantity\n") + text,
+    "header": lambda text: (
+        "Session ID,Timestamp,Item ID," + ("Category\n" if text == CLICKS else "Price,Quantity\n") + text
+    ),
     "tabs": lambda text: text.replace(",", "\t"),
     "semicolons": lambda text: text.replace(",", ";"),
     "CRLF": lambda text: text.replace("\n", "\r\n"),
@@ -33,7 +35,9 @@ SAVED_AS = {
     "no last newline": lambda text: text[:-1],
     "quotes": lambda text: "".join('"' + line.replace(",", '","') + '"\n' for line in text.splitlines()),
     "interleaved": lambda text: "".join(sorted(text.splitlines(True), key=lambda line: line[19:25])),
-    "everything": lambda text: "\ufeff" + SAVED_AS["header"](text).replace(",", ";").replace("\n", "\r\n\r\n"),
+    "everything": lambda text: (
+        "\ufeff" + SAVED_AS["header"](text).replace(",", ";").replace("\n", "\r\n\r\n")
+    ),
 }
 
 
@@ -60,16 +64,17 @@ def test_every_form_of_a_log_gives_the_same_graphs(tmp_path, form):
     [
         (BUYS, CLICKS, "swapped"),
         (CLICKS, CLICKS, "not a buys file"),
-        ("", BUYS, "no row"),
+        ("", BUYS, "empty"),
+        ("a,b,c,d\n", BUYS, "no row"),
         (CLICKS + "5,2014-04-02T13", BUYS, "Row 8 .* 2 values"),
-        (CLICKS + "5,2014-04-02T13:26:02.515Z,510,0,1,2\n", BUYS, "Row 8 .* 6 values"),
+        (CLICKS + "5,2014-04-02T13:26:02.515Z,510,0,1,2\n", BUYS, "equally many values"),
         (CLICKS.replace("520,12", "2.1E+11,12"), BUYS, "Row 5 .* item is not a whole number"),
         (CLICKS.replace("2014-04-07T13:56", "07/04/2014 13:56"), BUYS, "Row 5 .* ISO 8601"),
         (CLICKS.replace("9,", "x9,", 1), BUYS, "Row 1 .* session is not a whole number"),
         (CLICKS.encode("utf-16"), BUYS, "UTF-8"),
         (bytes(range(256)), BUYS, "UTF-8"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_broken_file_is_explained(tmp_path, clicks, buys, message):
     with pytest.raises(UserError, match=message):
@@ -80,9 +85,13 @@ def test_batches_equal_pygs_collation_of_a_loop_over_sessions():
     log, chosen = generated_log(300), np.random.default_rng(0).permutation(300)[:100]
     graphs = []
     for session in chosen:
-        items, node = np.unique(np.unique(log.item, return_inverse=True)[1][log.session == session], return_inverse=True)
+        items, node = np.unique(
+            np.unique(log.item, return_inverse=True)[1][log.session == session], return_inverse=True
+        )
         edge_index = torch.from_numpy(np.stack([node[:-1], node[1:]]))
-        graphs.append(Data(torch.tensor(items)[:, None], edge_index, y=torch.tensor([float(session in log.buyers)])))
+        graphs.append(
+            Data(torch.tensor(items)[:, None], edge_index, y=torch.tensor([float(session in log.buyers)]))
+        )
     expected = Batch.from_data_list(graphs)
     for name, value in build_sessions(log).batch(chosen):
         torch.testing.assert_close(value, expected[name], rtol=0, atol=0)
@@ -91,5 +100,7 @@ def test_batches_equal_pygs_collation_of_a_loop_over_sessions():
 @needs_data
 @pytest.mark.parametrize("name, counts", [("head", (14_996, 3700, 241)), ("rebuilt", (65_217, 16_419, 1194))])
 def test_the_real_samples(name, counts):
-    sessions = build_sessions(read_log(*(DATA / "yoochoose" / name / f"yoochoose-{kind}.dat" for kind in ("clicks", "buys"))))
+    sessions = build_sessions(
+        read_log(*(DATA / "yoochoose" / name / f"yoochoose-{kind}.dat" for kind in ("clicks", "buys")))
+    )
     assert (sessions.clicks.sum(), len(sessions.bought), sessions.bought.sum()) == counts

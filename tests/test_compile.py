@@ -31,14 +31,20 @@ def test_one_graph_serves_every_size_on_the_kernels(device, launches, name):
     for nodes, stance in (12, "default"), (31, "fail_on_recompile"), (3000, "fail_on_recompile"):
         launches.clear()
         with torch.compiler.set_stance(stance):
-            assert_agree(ours, theirs, torch.randn(nodes, 4, device=device), untidy(nodes, 3 * nodes, device=device))
+            assert_agree(
+                ours, theirs, torch.randn(nodes, 4, device=device), untidy(nodes, 3 * nodes, device=device)
+            )
         assert launches.count("spmm") + launches.count("extremum") >= 2
 
 
 @pytest.mark.parametrize("learnt", [False, True])
 def test_edge_weights(device, launches, learnt):
     (ours, theirs), edge_index = pair(pyg.GCNConv(4, 3), device), untidy(device=device)
-    x, weight, ours = torch.randn(12, 4, device=device), torch.rand(edge_index.shape[1], device=device), compiled(ours)
+    x, weight, ours = (
+        torch.randn(12, 4, device=device),
+        torch.rand(edge_index.shape[1], device=device),
+        compiled(ours),
+    )
     if learnt:
         assert_agree(ours, theirs, x, edge_index, weight)
     else:
@@ -47,7 +53,11 @@ def test_edge_weights(device, launches, learnt):
 
 
 def test_a_prebuilt_graph_is_not_built_again(device, launches):
-    (ours, theirs), x, edge_index = pair(pyg.GCNConv(4, 3), device), torch.randn(12, 4, device=device), untidy(device=device)
+    (ours, theirs), x, edge_index = (
+        pair(pyg.GCNConv(4, 3), device),
+        torch.randn(12, 4, device=device),
+        untidy(device=device),
+    )
     ours, graph = compiled(ours), gnnfast.Graph(edge_index)
     for _ in range(2):
         launches.clear()
@@ -87,7 +97,7 @@ def test_inductor(device, launches):
 def test_eager_calls_bypass_the_operators(device):
     layer = gnnfast.nn.GCNConv(4, 3).to(device)
     with torch.profiler.profile() as profile:
-        layer(torch.ones(12, 4, device=device), untidy(device=device)).sum().backward()
+        layer(torch.ones(12, 4, device=device, requires_grad=True), untidy(device=device)).sum().backward()
     names = {event.name for event in profile.events()}
     assert "SpMM" in names and not any(name.startswith("gnnfast::") for name in names)
 
@@ -96,7 +106,8 @@ def test_opcheck(device):
     edge_index = untidy(device=device)
     matrix = edge_index, None, 12, 12, False, False, 0.0, False, "", False
     x, y, bias, weight = (
-        torch.randn(shape, device=device, requires_grad=True) for shape in ((12, 7), (12, 7), 7, edge_index.shape[1])
+        torch.randn(shape, device=device, requires_grad=True)
+        for shape in ((12, 7), (12, 7), 7, edge_index.shape[1])
     )
     out, share = torch.ops.gnnfast.extremum(x.detach(), None, True, 1, *matrix)
     for name, inputs in {

@@ -74,7 +74,10 @@ def test_a_negative_degree_is_named():
 
 def test_degree_zero_gives_factor_zero_and_finite_gradients(device):
     ours, theirs = pair(pyg.GCNConv(4, 3, add_self_loops=False), device)
-    x, edge_index = torch.randn(3, 4, device=device), torch.tensor([[0, 2, 1, 0], [1, 1, 0, 2]], device=device)
+    x, edge_index = (
+        torch.randn(3, 4, device=device),
+        torch.tensor([[0, 2, 1, 0], [1, 1, 0, 2]], device=device),
+    )
     weight = torch.tensor([1.0, -1, 2, 3], device=device)
     found = results(ours, x, edge_index, weight)
     assert_close(found["output 0"], theirs(x, edge_index, weight))
@@ -83,7 +86,10 @@ def test_degree_zero_gives_factor_zero_and_finite_gradients(device):
 
 def test_only_the_last_of_duplicate_loops_counts(device):
     (ours, theirs), x = pair(pyg.GCNConv(4, 3), device), torch.randn(2, 4, device=device)
-    edge_index, weight = torch.tensor([[0, 1, 0], [0, 0, 0]], device=device), torch.tensor([5.0, 1, 2], device=device)
+    edge_index, weight = (
+        torch.tensor([[0, 1, 0], [0, 0, 0]], device=device),
+        torch.tensor([5.0, 1, 2], device=device),
+    )
     found, expected = results(ours, x, edge_index, weight), results(theirs, x, edge_index[:, 1:], weight[1:])
     expected["gradient of input 2"] = torch.nn.functional.pad(expected["gradient of input 2"], (1, 0))
     assert_same_results(found, expected)
@@ -121,7 +127,15 @@ def test_gcn_on_csr_under_autocast(device):
     assert_close(out, layer(x, adj), tolerance=2e-2)
 
 
-@pytest.mark.parametrize("name, dtype", [("GCN", torch.float32), ("SAGE mean", torch.bfloat16), ("SAGE max", torch.bfloat16), ("MaxPoolSAGE", torch.bfloat16)])
+@pytest.mark.parametrize(
+    "name, dtype",
+    [
+        ("GCN", torch.float32),
+        ("SAGE mean", torch.bfloat16),
+        ("SAGE max", torch.bfloat16),
+        ("MaxPoolSAGE", torch.bfloat16),
+    ],
+)
 def test_types_under_autocast(device, name, dtype):
     x, edge_index = torch.randn(12, 4, device=device), untidy(device=device)
     with torch.autocast(device.type, torch.bfloat16):
@@ -133,7 +147,10 @@ def test_types_under_autocast(device, name, dtype):
 def test_loops_are_kept_on_edge_lists_and_added_to_on_matrices(device):
     layer, x = GCNConv(1, 1, bias=False).to(device), torch.tensor([[1.0], [0.0]], device=device)
     torch.nn.init.ones_(layer.lin.weight)
-    edge_index, weight = torch.tensor([[0, 1], [0, 0]], device=device), torch.tensor([3.0, 1.0], device=device)
+    edge_index, weight = (
+        torch.tensor([[0, 1], [0, 0]], device=device),
+        torch.tensor([3.0, 1.0], device=device),
+    )
     assert layer(x, edge_index, weight)[0].item() == pytest.approx(3 / 4)
     adj = to_torch_csr_tensor(edge_index.flip(0), weight, 2)
     assert layer(x, adj)[0].item() == layer(x, adj, 7 * weight)[0].item() == pytest.approx(4 / 5)
@@ -145,7 +162,9 @@ def test_improved_has_no_effect_without_weights(device):
     assert torch.equal(layer(x, edge_index), plain)
 
 
-@pytest.mark.parametrize("change", [lambda weight: weight[:, None], torch.Tensor.double], ids=["column", "float64"])
+@pytest.mark.parametrize(
+    "change", [lambda weight: weight[:, None], torch.Tensor.double], ids=["column", "float64"]
+)
 def test_other_forms_of_weights(device, change):
     edge_index = untidy(device=device)
     weight = change(torch.rand(edge_index.shape[1], device=device))
@@ -160,9 +179,15 @@ def test_sparse_features(device, layout):
 
 
 def test_a_graphs_weights_are_used(device):
-    (ours, theirs), x, edge_index = pair(pyg.GCNConv(4, 3), device), torch.randn(12, 4, device=device), untidy(device=device)
+    (ours, theirs), x, edge_index = (
+        pair(pyg.GCNConv(4, 3), device),
+        torch.randn(12, 4, device=device),
+        untidy(device=device),
+    )
     weight = torch.rand(edge_index.shape[1], device=device)
-    assert_agree(partial(ours, edge_index=Graph(edge_index, weight)), lambda x: theirs(x, edge_index, weight), x)
+    assert_agree(
+        partial(ours, edge_index=Graph(edge_index, weight)), lambda x: theirs(x, edge_index, weight), x
+    )
 
 
 def test_an_lstm_aggregator_does_not_spoil_later_layers(device):

@@ -10,13 +10,14 @@ from torch_geometric import EdgeIndex
 from torch_geometric.utils import to_torch_coo_tensor, to_torch_csr_tensor
 
 import gnnfast
-from gnnfast.demos.purchase import PygMaxPoolSAGEConv
+from gnnfast.nn.max_pool_sage import PygMaxPoolSAGEConv
 
 from .support import CONVS, LAYERS, assert_agree, assert_close, assert_same_results, pair, results, untidy
 
 GCN_OPTIONS = [
-    {}, {"improved": True}, {"cached": True}, {"add_self_loops": False}, {"normalize": False}, {"bias": False},
-    {"flow": "target_to_source"}, {"aggr": "mean"}, {"aggr": "max"}, {"decomposed_layers": 2},
+    {}, {"improved": True}, {"cached": True}, {"add_self_loops": False}, {"normalize": False},
+    {"bias": False}, {"flow": "target_to_source"}, {"aggr": "mean"}, {"aggr": "max"},
+    {"decomposed_layers": 2},
 ]  # fmt: skip
 SAGE_OPTIONS = [
     {}, {"aggr": "sum"}, {"aggr": "max"}, {"aggr": "min"}, {"aggr": ["mean", "max", "sum"]},
@@ -30,7 +31,9 @@ SAGE_OPTIONS = [
 def test_signatures_repr_and_initial_weights_are_pygs(name):
     ours, theirs = getattr(gnnfast.nn, name), getattr(pyg, name)
     assert issubclass(ours, theirs) and inspect.signature(ours) == inspect.signature(theirs)
-    assert list(inspect.signature(ours.forward).parameters) == list(inspect.signature(theirs.forward).parameters)
+    assert list(inspect.signature(ours.forward).parameters) == list(
+        inspect.signature(theirs.forward).parameters
+    )
     layers = []
     for cls in ours, theirs:
         torch.manual_seed(3)
@@ -71,7 +74,9 @@ def test_sage_on_a_bipartite_graph(device, launches, root, size, aggr):
     assert "spmm" in launches
 
 
-@pytest.mark.parametrize("make", [pyg.GCNConv, pyg.SAGEConv, lambda a, b: pyg.SAGEConv(a, b, "max"), PygMaxPoolSAGEConv])
+@pytest.mark.parametrize(
+    "make", [pyg.GCNConv, pyg.SAGEConv, lambda a, b: pyg.SAGEConv(a, b, "max"), PygMaxPoolSAGEConv]
+)
 @pytest.mark.parametrize("widths", [(70, 33), (33, 70)], ids=str)
 def test_large_enough_for_threads_and_reused_buffers(device, launches, make, widths):
     x = torch.randn(1501, widths[0], device=device).double()
@@ -82,7 +87,11 @@ def test_large_enough_for_threads_and_reused_buffers(device, launches, make, wid
 @pytest.mark.parametrize("form", [gnnfast.Graph, EdgeIndex, torch.Tensor.int])
 @pytest.mark.parametrize("name", LAYERS)
 def test_other_forms_of_an_edge_list(device, name, form):
-    (ours, theirs), x, edge_index = pair(LAYERS[name](), device), torch.randn(12, 4, device=device), untidy(device=device)
+    (ours, theirs), x, edge_index = (
+        pair(LAYERS[name](), device),
+        torch.randn(12, 4, device=device),
+        untidy(device=device),
+    )
     assert_same_results(results(ours, x, form(edge_index)), results(theirs, x, edge_index))
 
 
@@ -96,7 +105,9 @@ def test_sparse_adjacency(device, launches, name, form):
 
 
 @pytest.mark.parametrize("weighted", [False, True])
-@pytest.mark.parametrize("make", [CONVS["GCN"], lambda: pyg.GCNConv(4, 3, improved=True), CONVS["SAGE mean"], CONVS["SAGE max"]])
+@pytest.mark.parametrize(
+    "make", [CONVS["GCN"], lambda: pyg.GCNConv(4, 3, improved=True), CONVS["SAGE mean"], CONVS["SAGE max"]]
+)
 def test_torch_sparse(device, launches, make, weighted):
     row, col = untidy(device=device).unique(dim=1)
     value = torch.rand(len(row), device=device) if weighted else None
@@ -109,7 +120,9 @@ def test_torch_sparse(device, launches, make, weighted):
 def test_a_batch_of_feature_matrices(device, launches, name):
     (ours, theirs), edge_index = pair(CONVS[name](), device), untidy(device=device)
     x = torch.randn(2, 12, 4, device=device)
-    assert_agree(lambda x: ours(x, edge_index), lambda x: torch.stack([theirs(each, edge_index) for each in x]), x)
+    assert_agree(
+        lambda x: ours(x, edge_index), lambda x: torch.stack([theirs(each, edge_index) for each in x]), x
+    )
     assert "spmm" in launches
 
 

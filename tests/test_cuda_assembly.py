@@ -26,7 +26,11 @@ def specialisations(dtype, width):
     start = dtype, launch.tile_shape(width, dtype, 1, 0), launch
     for ragged, gathers, weighted, scaled, fused, masked in product(FLAG, repeat=6):
         # Only edge lists and sparse matrices have weights or a diagonal, and a maximum has no scaling.
-        if (gathers or not (weighted or scaled or masked)) and not (masked and scaled) and (ragged or gathers):
+        if (
+            (gathers or not (weighted or scaled or masked))
+            and not (masked and scaled)
+            and (ragged or gathers)
+        ):
             yield build_spmm, *start, ragged, gathers, weighted, scaled, fused, masked
     for gathers, weighted, largest, mark in product(FLAG, FLAG, FLAG, (NOTHING, SHARE, COLUMN)):
         if (gathers or not weighted) and (mark != COLUMN or (largest and not weighted)):
@@ -54,7 +58,9 @@ def test_assembles_without_spills(dtype, width, monkeypatch, tmp_path):
 
     from gnnfast_kernels.cuda import launch
 
-    monkeypatch.setattr(cuda.dispatcher, "get_current_device", lambda: SimpleNamespace(compute_capability=(8, 0)))
+    monkeypatch.setattr(
+        cuda.dispatcher, "get_current_device", lambda: SimpleNamespace(compute_capability=(8, 0))
+    )
     assembler, source = ptxas(), tmp_path / "kernel.ptx"
     for kernel in specialisations(dtype, width):
         ptx = cuda.compile_ptx(*launch.body_and_signature(kernel), cc=(8, 0))[0]
@@ -62,7 +68,9 @@ def test_assembles_without_spills(dtype, width, monkeypatch, tmp_path):
         if width * dtype.itemsize == 16:
             assert re.search(r"ld\.[a-z.]*(v4\.[bfu]32|v2\.[bfu]64)", ptx), f"{kernel} has no 16-byte load"
         source.write_text(ptx)
-        commands = [[assembler, "-v", f"-arch={arch}", "-o", tmp_path / arch, source] for arch in ("sm_80", "sm_90")]
+        commands = [
+            [assembler, "-v", f"-arch={arch}", "-o", tmp_path / arch, source] for arch in ("sm_80", "sm_90")
+        ]
         for process in [subprocess.Popen(each, stderr=subprocess.PIPE, text=True) for each in commands]:
             log = process.communicate()[1]
             assert process.returncode == 0, log

@@ -29,7 +29,9 @@ def broken_scipy():
 @pytest.mark.parametrize("place", ["source", "target", "loop"])
 @pytest.mark.parametrize("make", [*LAYERS.values(), lambda: pyg.SAGEConv(4, 3, "median")])
 def test_an_index_out_of_range(device, launches, make, place, bad):
-    edge_index = T([[0, 1 if place == "target" else bad], [1, 2 if place == "source" else bad]], device=device)
+    edge_index = T(
+        [[0, 1 if place == "target" else bad], [1, 2 if place == "source" else bad]], device=device
+    )
     with pytest.raises(IndexError, match=rf"got {bad}\); expected \[0, 3\)"):
         pair(make(), device)[0](X.to(device), edge_index)
     assert not {"sort", "filter", "extremum"} & set(launches) or make is LAYERS["TopK"]
@@ -96,7 +98,9 @@ def test_the_cause_is_named(message, call):
 
 def test_the_registered_operators_check_their_input_too():
     def call(x=X, weight=None, bias=None, index=EDGES, rows=3):
-        return torch.ops.gnnfast.spmm(x, weight, bias, None, index, None, rows, 3, False, False, 0.0, False, "", False)
+        return torch.ops.gnnfast.spmm(
+            x, weight, bias, None, index, None, rows, 3, False, False, 0.0, False, "", False
+        )
 
     assert call().shape == (3, 4)
     for bad in {"x": X[:2]}, {"weight": X[0, :1]}, {"bias": X[0, :2]}, {"index": EDGES + 1}, {"rows": 2}:

@@ -88,7 +88,9 @@ def saved_and_loaded(layer):
     return torch.load(io.BytesIO(file.getvalue()), weights_only=False)
 
 
-@pytest.mark.parametrize("clone", [copy.deepcopy, lambda layer: pickle.loads(pickle.dumps(layer)), saved_and_loaded])
+@pytest.mark.parametrize(
+    "clone", [copy.deepcopy, lambda layer: pickle.loads(pickle.dumps(layer)), saved_and_loaded]
+)
 @pytest.mark.parametrize("name", LAYERS)
 def test_copies_stay_on_the_kernels(device, launches, x, edge_index, name, clone):
     ours, theirs = pair(LAYERS[name](), device)
@@ -101,12 +103,16 @@ def test_copies_stay_on_the_kernels(device, launches, x, edge_index, name, clone
 class Classifier(torch.nn.Module):
     def __init__(self):
         super().__init__()
-        self.gcn, self.sage, self.pool = pyg.GCNConv(4, 7, cached=True), pyg.SAGEConv(7, 3), pyg.TopKPooling(3)
+        self.gcn, self.sage, self.pool = (
+            pyg.GCNConv(4, 7, cached=True),
+            pyg.SAGEConv(7, 3),
+            pyg.TopKPooling(3),
+        )
 
     def forward(self, x, edge_index, batch):
         x = self.sage(self.gcn(x, edge_index).tanh(), edge_index)
-        x, _, _, batch, _, _ = self.pool(x, edge_index, None, batch)
-        return gnnfast.nn.global_max_pool(x, batch) + gnnfast.scatter(x, batch)
+        x, _, _, batch, perm, _ = self.pool(x, edge_index, None, batch)
+        return gnnfast.nn.global_max_pool(x, batch) + gnnfast.scatter(x, torch.zeros_like(perm))
 
 
 def test_torchscript(device, x, edge_index):
@@ -135,9 +141,19 @@ def test_a_recording_works_on_another_graph(device, x, edge_index, name, record)
 @pytest.mark.parametrize("name", LAYERS)
 def test_tensors_with_any_strides(device, edge_index, name):
     layers, wide = pair(LAYERS[name]().double(), device), torch.randn(25, 9, device=device).double()
-    views = [wide[1::2, 1::2], wide[:12, :4].t().contiguous().t(), wide.view(-1)[1:49].view(12, 4), wide[:12, :1].expand(12, 4)]
+    views = [
+        wide[1::2, 1::2],
+        wide[:12, :4].t().contiguous().t(),
+        wide.view(-1)[1:49].view(12, 4),
+        wide[:12, :1].expand(12, 4),
+    ]
     padded = torch.cat([edge_index, edge_index], 1)
-    indices = [edge_index.t().contiguous().t(), padded[:, 1::2][:, :20], padded[:, 3:30], edge_index[:1].expand(2, -1)]
+    indices = [
+        edge_index.t().contiguous().t(),
+        padded[:, 1::2][:, :20],
+        padded[:, 3:30],
+        edge_index[:1].expand(2, -1),
+    ]
     for x, edges in zip(views, indices, strict=True):
         assert_agree(*layers, x, edges)
 
@@ -145,7 +161,12 @@ def test_tensors_with_any_strides(device, edge_index, name):
 @pytest.mark.parametrize("reduce", ["sum", "max"])
 def test_operations_on_tensors_with_any_strides(device, edge_index, reduce):
     wide, weight = torch.randn(25, 9, device=device), torch.ones(1, device=device).expand(edge_index.shape[1])
-    for x in wide[1::2, 1::2], wide.view(-1)[1:49].view(12, 4), wide[0].expand(12, 9), torch._neg_view(wide[:12]):
+    for x in (
+        wide[1::2, 1::2],
+        wide.view(-1)[1:49].view(12, 4),
+        wide[0].expand(12, 9),
+        torch._neg_view(wide[:12]),
+    ):
         expected = gnnfast.spmm(gnnfast.Graph(edge_index), x.clone(), reduce)
         assert torch.equal(gnnfast.spmm(gnnfast.Graph(edge_index, weight), x, reduce), expected)
 
@@ -155,7 +176,9 @@ def test_operations_on_tensors_with_any_strides(device, edge_index, reduce):
 def test_message_passing_hooks(device, x, edge_index, name, step):
     layers = pair(CONVS[name](), device)
     before = layers[0](x, edge_index)
-    handles = [getattr(each, f"register_{step}_forward_hook")(lambda _, __, out: out.sin()) for each in layers]
+    handles = [
+        getattr(each, f"register_{step}_forward_hook")(lambda _, __, out: out.sin()) for each in layers
+    ]
     assert_agree(*layers, x, edge_index)
     assert not torch.allclose(layers[0](x, edge_index), before)
     handles[0].remove()
@@ -205,7 +228,9 @@ def test_the_explainer(device, launches, x, edge_index, make):
     for model in models:
         torch.manual_seed(1)
         config = {"mode": "multiclass_classification", "task_level": "node", "return_type": "raw"}
-        explanation = Explainer(model, GNNExplainer(5), "model", config, "attributes", "object")(x, edge_index, index=3)
+        explanation = Explainer(model, GNNExplainer(5), "model", config, "attributes", "object")(
+            x, edge_index, index=3
+        )
         found.append(torch.cat([explanation.edge_mask, explanation.node_mask.view(-1)]))
     assert_close(*found, tolerance=1e-4)
     assert found[0].any() and set(gnnfast.report(models[0]).values()) == {"kernels"}

@@ -10,7 +10,7 @@ import torch_geometric.nn as pyg
 from torch_geometric import utils
 
 import gnnfast
-from gnnfast.demos.purchase import PygMaxPoolSAGEConv
+from gnnfast.nn.max_pool_sage import PygMaxPoolSAGEConv
 
 from .support import DTYPES, REDUCTIONS, pair
 
@@ -89,7 +89,12 @@ class Case:
         self.weigh()
         flag = partial(self.pick, False, True)
         normalize, flow = self.pick(False, True, True), self.pick("source_to_target", "target_to_source")
-        options = {"improved": flag(), "normalize": normalize, "add_self_loops": normalize and flag(), "bias": flag()}
+        options = {
+            "improved": flag(),
+            "normalize": normalize,
+            "add_self_loops": normalize and flag(),
+            "bias": flag(),
+        }
         layers = self.layers(pyg.GCNConv(self.width, self.pick(*self.widths), flow=flow, **options))
         return [lambda x, weight, edges, _, f=f: f(x, edges, weight) for f in layers]
 
@@ -125,9 +130,11 @@ def spoil(case):
     if how == "value":
         bad = case.pick(-1, -(2**32), 2**31, 2**32, 10**12, 2**63 - 1)
         index.view(-1)[case.random.randrange(index.numel())] = bad
-    broken = {"value": index, "type": index.double(), "shape": index[None], "device": index.to("meta")}
+    broken = {"value": index, "type": index.double(), "shape": index.sum(), "device": index.to("meta")}
     setattr(case, case.uses, broken[how])
-    return f"{bad}|{bad + 1}" if how == "value" else {"type": "float64", "shape": "shape", "device": "meta"}[how]
+    return (
+        f"{bad}|{bad + 1}" if how == "value" else {"type": "float64", "shape": "shape", "device": "meta"}[how]
+    )
 
 
 def evaluate(case, function, module, dtype):
@@ -154,7 +161,14 @@ def run(seed, device):
     expected = evaluate(case, theirs, case.modules[1], torch.float64)
     case.edge_index = case.pick(case.edge_index, case.edge_index.int())
     found = evaluate(case, ours, case.modules[0], case.dtype)
-    scale = max([1.0] + [float(each.detach().nan_to_num().abs().max()) for each in expected if each.is_floating_point() and each.numel()])
+    scale = max(
+        [1.0]
+        + [
+            float(each.detach().nan_to_num().abs().max())
+            for each in expected
+            if each.is_floating_point() and each.numel()
+        ]
+    )
     if scale > 1000 and case.dtype == torch.float16:  # an intermediate may overflow, as it does in PyG
         return
     for mine, other in zip(found, expected, strict=True):

@@ -11,7 +11,15 @@ from gnnfast import Graph
 from gnnfast_kernels import backend as kernels_for
 
 from .support import (
-    CONVS, DTYPES, REDUCTIONS, assert_agree, assert_close, naive_spmm, pair, reduce_rows, untidy,
+    CONVS,
+    DTYPES,
+    REDUCTIONS,
+    assert_agree,
+    assert_close,
+    naive_spmm,
+    pair,
+    reduce_rows,
+    untidy,
 )  # fmt: skip
 
 # Below a vector, odd, whole vectors, and several tiles with an overlap on any processor.
@@ -58,7 +66,10 @@ def test_hubs_are_split_and_put_together(backend, launches, reduce, dtype):
 def test_rows_that_end_at_the_edge_of_a_piece(backend, launches, reduce):
     size = piece(backend)
     lengths = torch.tensor([3, size - 1, size, 0, size + 1, 2 * size, 1, 2 * size - 1], device=backend)
-    src, ptr = torch.randn(int(lengths.sum()), 1, device=backend), torch.cat([lengths[3:4], lengths.cumsum(0)])
+    src, ptr = (
+        torch.randn(int(lengths.sum()), 1, device=backend),
+        torch.cat([lengths[3:4], lengths.cumsum(0)]),
+    )
     expected = reduce_rows(src.double(), torch.repeat_interleave(lengths), len(lengths), reduce)
     assert_close(gnnfast.segment(src, ptr, reduce), expected.float())
     assert launches.count("spmm") + launches.count("extremum") == 2
@@ -87,7 +98,10 @@ def test_weighted_min(backend, launches, learnt):
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize("reduce", ["sum", "max", "min"])
 def test_nan_and_infinities(backend, launches, reduce, dtype):
-    edge_index, x = untidy(hub=piece(backend) + 1, device=backend), torch.randint(-3, 4, (12, 24)).to(backend, dtype)
+    edge_index, x = (
+        untidy(hub=piece(backend) + 1, device=backend),
+        torch.randint(-3, 4, (12, 24)).to(backend, dtype),
+    )
     x[3, 0], x[4, 1], x[5, 2], x[:, 3], x[:, 4] = torch.nan, torch.inf, -torch.inf, -torch.inf, torch.inf
     check_spmm(edge_index, x, None, reduce)
     assert "spmm" in launches
@@ -124,7 +138,10 @@ def test_segments_that_leave_rows_out(backend, launches, reduce):
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_argmax_is_the_first(backend, launches, dtype):
     size = 2 * piece(backend) + 30
-    index, src = (torch.arange(size, device=backend) % 40 == 0) * 2, torch.randint(50, (size, 7)).to(backend, dtype)
+    index, src = (
+        (torch.arange(size, device=backend) % 40 == 0) * 2,
+        torch.randint(50, (size, 7)).to(backend, dtype),
+    )
     src[size // 2 :, 0], src[:, 1] = torch.nan, -torch.inf
     values, positions = gnnfast.scatter_max(src, index)
     for group in 0, 2:
@@ -149,7 +166,9 @@ def test_topk_and_edge_filter(backend, launches, shuffled, dtype):
     expected = []
     for graph in range(6):
         nodes = (batch == graph).nonzero().view(-1)
-        expected += nodes[score[nodes].argsort(descending=True, stable=True)][: (len(nodes) + 1) // 2].tolist()
+        expected += nodes[score[nodes].argsort(descending=True, stable=True)][
+            : (len(nodes) + 1) // 2
+        ].tolist()
     assert perm.tolist() == expected and {"topk", "rank"} & set(launches)
     assert torch.equal(kept, torch.isin(edge_index, perm).all(0).nonzero().view(-1))
     assert torch.equal(perm[kept_edges], edge_index[:, kept])

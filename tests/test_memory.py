@@ -66,7 +66,8 @@ x, index = torch.ones(2, 4), torch.tensor([0, 10**12])
 step(every_layer(4), 2, 2, 4)
 resource.setrlimit(resource.RLIMIT_AS, [megabytes("VmSize") + 500 << 20] * 2)
 for call in (
-    lambda: gnnfast.scatter(x, index), lambda: gnnfast.scatter_max(x, index), lambda: global_mean_pool(x, index),
+    lambda: gnnfast.scatter(x, index), lambda: gnnfast.scatter_max(x, index),
+    lambda: global_mean_pool(x, index),
     lambda: gnnfast.Graph(index.expand(2, 2)), lambda: TopKPooling(4)(x, index.expand(2, 2) * 0, None, index),
     lambda: SAGEConv(4, 4)((x, None), index.expand(2, 2) * 0, (2, 10**12)),
 ):
@@ -93,7 +94,9 @@ def test_offsets_past_two_to_the_31(device):
         assert out[[0, -2, -1]].t().tolist() == [expected] * width
         if reduce == "max":
             del out
-    assert torch.autograd.grad(out, weight, out.detach())[0].tolist() == [each * width for each in (12, 24, 5, 20)]
+    assert torch.autograd.grad(out, weight, out.detach())[0].tolist() == [
+        each * width for each in (12, 24, 5, 20)
+    ]
     del out
     gnnfast.clear_cache()
 

@@ -40,7 +40,9 @@ def test_results_are_bit_identical_for_any_number_of_threads(threads):
 
 def test_torchs_thread_count_is_obeyed(threads, monkeypatch):
     asked, parallel_for = [], launch._parallel_for
-    monkeypatch.setattr(launch, "_parallel_for", lambda *given: asked.append(given[1]) or parallel_for(*given))
+    monkeypatch.setattr(
+        launch, "_parallel_for", lambda *given: asked.append(given[1]) or parallel_for(*given)
+    )
     for count, most in (1, 0), (3, 3):
         threads(count)
         sparse_results()
@@ -72,7 +74,9 @@ class Smoothed(torch.utils.data.Dataset):
 def test_data_loader_workers(method):
     data = Smoothed()
     expected = torch.stack([data[k] for k in range(4)])
-    loader = torch.utils.data.DataLoader(data, None, num_workers=2, multiprocessing_context=method, timeout=300)
+    loader = torch.utils.data.DataLoader(
+        data, None, num_workers=2, multiprocessing_context=method, timeout=300
+    )
     assert torch.equal(torch.stack(list(loader)), expected)
 
 
@@ -81,7 +85,8 @@ def test_importing_compiles_nothing_and_changes_nothing(tmp_path):
         import random, numpy, torch, torch_geometric
         torch.set_num_threads(1)
         def state():
-            return random.getstate(), repr(numpy.random.get_state()), torch.get_rng_state().tolist(), torch.get_num_threads()
+            seeds = random.getstate(), repr(numpy.random.get_state()), torch.get_rng_state().tolist()
+            return seeds, torch.get_num_threads()
         before = state()
         import gnnfast, gnnfast_kernels.cpu.compiler as compiler
         print(len(compiler._engines), gnnfast.nn.GCNConv.__name__, state() == before)
@@ -112,10 +117,16 @@ def test_no_writable_cache(tmp_path):
 
 @pytest.mark.parametrize(
     "name, features, bits",
-    [("generic", "", 128), ("haswell", "+avx,+avx2,+fma,+f16c", 256), ("skylake-avx512", "+avx,+avx2,+fma,+f16c,+avx512f", 512)],
+    [
+        ("generic", "", 128),
+        ("haswell", "+avx,+avx2,+fma,+f16c", 256),
+        ("skylake-avx512", "+avx,+avx2,+fma,+f16c,+avx512f", 512),
+    ],
 )
 def test_other_processors(name, features, bits):
-    if bits > launch.VECTOR_BYTES * 8 or (bits > 128 and platform.machine().lower() not in ("x86_64", "amd64")):
+    if bits > launch.VECTOR_BYTES * 8 or (
+        bits > 128 and platform.machine().lower() not in ("x86_64", "amd64")
+    ):
         pytest.skip("this processor cannot run that code")
     if bits == launch.VECTOR_BYTES * 8 > 128:
         pytest.skip("the rest of the suite runs with these vectors")
@@ -123,7 +134,8 @@ def test_other_processors(name, features, bits):
         import sys, pytest
         from gnnfast_kernels.cpu import launch
         assert launch.VECTOR_BYTES * 8 == {bits}
-        sys.exit(pytest.main(["-q", "-k", "not simulator and not cuda", "tests/test_kernels.py", "tests/test_dense.py"]))
+        files = ["tests/test_kernels.py", "tests/test_dense.py"]
+        sys.exit(pytest.main(["-q", "-k", "not simulator and not cuda", *files]))
     """
     assert " passed" in run_code(code, NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES=features)
 

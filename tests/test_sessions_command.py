@@ -34,10 +34,21 @@ def test_auc_with_ties():
 
 
 def test_the_command_learns_saves_and_compares(device, capsys, tmp_path):
-    options = ["--sample", "6000", "--epochs", "3", "--batch-size", "128", "--save", str(tmp_path / "model.pt")]
+    options = [
+        "--sample",
+        "6000",
+        "--epochs",
+        "3",
+        "--batch-size",
+        "128",
+        "--save",
+        str(tmp_path / "model.pt"),
+    ]
     main(["sessions", "--device", str(device), "--compare", *options])
     out = capsys.readouterr().out
-    assert out.startswith("Generated sessions: 6,000") and "Baseline" in out and re.search(r"PyG +[\d.]+", out)
+    assert (
+        out.startswith("Generated sessions: 6,000") and "Baseline" in out and re.search(r"PyG +[\d.]+", out)
+    )
     assert float(re.search(r"Epoch 3: .* test ([\d.]+)", out)[1]) > 0.6
     state = torch.load(tmp_path / "model.pt")
     PurchaseModel(len(state["embedding.weight"]), PYG_LAYERS).load_state_dict(state, strict=True)
@@ -45,7 +56,12 @@ def test_the_command_learns_saves_and_compares(device, capsys, tmp_path):
 
 @pytest.mark.parametrize(
     "arguments, message",
-    [("c b", "only one class"), ("c", "both files"), ("c x", "x does not exist"), ("c b --save b", "would overwrite")],
+    [
+        ("c b", "only one class"),
+        ("c", "both files"),
+        ("c x", "x does not exist"),
+        ("c b --save b", "would overwrite"),
+    ],
 )
 def test_the_command_names_the_cause(tmp_path, monkeypatch, arguments, message):
     monkeypatch.chdir(tmp_path)
@@ -78,7 +94,9 @@ def gradients(wrap):
 def test_two_processes_have_the_gradients_of_one(tmp_path):
     torchrun("-m", __name__, tmp_path)
     for rank in 0, 1:
-        torch.testing.assert_close(torch.load(tmp_path / str(rank)), gradients(lambda model: model), rtol=1e-4, atol=1e-7)
+        torch.testing.assert_close(
+            torch.load(tmp_path / str(rank)), gradients(lambda model: model), rtol=1e-4, atol=1e-7
+        )
 
 
 def test_the_command_under_torchrun():
@@ -90,4 +108,7 @@ if __name__ == "__main__":
     import sys
 
     with demo.process_group(torch.device("cpu")):
-        torch.save(gradients(torch.nn.parallel.DistributedDataParallel), f"{sys.argv[1]}/{torch.distributed.get_rank()}")
+        torch.save(
+            gradients(torch.nn.parallel.DistributedDataParallel),
+            f"{sys.argv[1]}/{torch.distributed.get_rank()}",
+        )

@@ -43,7 +43,9 @@ def test_rectangular_sparse_matrices(device, launches, form, reduce):
 def test_matches_scipy_and_the_dense_adjacency_on_all_threads(device, launches):
     edge_index, x = untidy(3000, 40_000, 5000, device), torch.randn(3000, 64, device=device)
     source, target = edge_index.cpu().numpy()
-    matrix = scipy.sparse.coo_array((torch.ones(len(source)).double().numpy(), (target, source)), (3000, 3000))
+    matrix = scipy.sparse.coo_array(
+        (torch.ones(len(source)).double().numpy(), (target, source)), (3000, 3000)
+    )
     out = spmm(Graph(edge_index), x)
     assert_close(out, torch.from_numpy(matrix @ x.cpu().numpy()).float())
     assert_close(out, dense_adjacency(edge_index, 3000) @ x)
@@ -78,7 +80,9 @@ def test_features_of_any_shape(device, shape):
 @pytest.mark.parametrize("reduce", REDUCTIONS)
 def test_first_and_second_derivatives(device, launches, reduce):
     edge_index = untidy(6, 8, device=device).unique(dim=1)
-    inputs = [torch.randn(shape, device=device).double().requires_grad_() for shape in ((6, 3), edge_index.shape[1])]
+    inputs = [
+        torch.randn(shape, device=device).double().requires_grad_() for shape in ((6, 3), edge_index.shape[1])
+    ]
 
     def function(x, weight):
         return spmm(Graph(edge_index, weight), x, reduce)
@@ -93,9 +97,13 @@ def test_first_and_second_derivatives(device, launches, reduce):
 def untidy_cases(draw):
     nodes = draw(st.integers(1, 9))
     node = st.integers(0, nodes - 1)
-    edge_index = torch.tensor(draw(st.lists(st.tuples(node, node), max_size=40)), dtype=torch.long).view(-1, 2).t()
+    edge_index = (
+        torch.tensor(draw(st.lists(st.tuples(node, node), max_size=40)), dtype=torch.long).view(-1, 2).t()
+    )
     random = torch.Generator().manual_seed(draw(st.integers(0, 99)))
-    return edge_index, torch.randint(-3, 4, (nodes, draw(st.sampled_from([1, 3, 7]))), generator=random).double()
+    return edge_index, torch.randint(
+        -3, 4, (nodes, draw(st.sampled_from([1, 3, 7]))), generator=random
+    ).double()
 
 
 @settings(derandomize=True, deadline=None, database=None)
@@ -103,7 +111,9 @@ def untidy_cases(draw):
 def test_any_graph_matches_the_naive_loop_in_any_edge_order(case, reduce):
     edge_index, x = case
     for edges in edge_index, edge_index.flip(1):
-        assert_agree(partial(spmm, Graph(edges), reduce=reduce), partial(naive_spmm, edge_index, reduce=reduce), x)
+        assert_agree(
+            partial(spmm, Graph(edges), reduce=reduce), partial(naive_spmm, edge_index, reduce=reduce), x
+        )
 
 
 @settings(derandomize=True, deadline=None, database=None)

@@ -41,13 +41,17 @@ def test_separate_attention_features(device, shape):
 def test_many_graphs_on_all_threads(device):
     batch = torch.randint(900, (9000,), device=device).sort().values
     x = torch.randn(9000, 33, device=device).double()
-    assert_agree(*pair(pyg.TopKPooling(33, 0.8).double(), device), x, untidy(9000, 60_000, device=device), None, batch)
+    assert_agree(
+        *pair(pyg.TopKPooling(33, 0.8).double(), device), x, untidy(9000, 60_000, device=device), None, batch
+    )
 
 
 @pytest.mark.parametrize("dtype, kept", [(torch.float32, 16), (torch.float64, 15)])
 def test_the_count_is_rounded_in_the_scores_type(device, dtype, kept):
     x, edge_index = torch.randn(25, 4).to(device, dtype), untidy(device=device)
-    assert [len(layer(x, edge_index)[0]) for layer in pair(pyg.TopKPooling(4, 0.6).to(dtype), device)] == [kept] * 2
+    assert [len(layer(x, edge_index)[0]) for layer in pair(pyg.TopKPooling(4, 0.6).to(dtype), device)] == [
+        kept
+    ] * 2
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16, torch.bfloat16], ids=str)
@@ -55,7 +59,10 @@ def test_the_count_is_rounded_in_the_scores_type(device, dtype, kept):
 def test_counts_for_every_size(device, ratio, dtype):
     sizes = torch.arange(1, 250, device=device)
     batch = torch.repeat_interleave(sizes)
-    x, layer = torch.randn(len(batch), 1).to(device, dtype), gnnfast.nn.TopKPooling(1, ratio).to(device, dtype)
+    x, layer = (
+        torch.randn(len(batch), 1).to(device, dtype),
+        gnnfast.nn.TopKPooling(1, ratio).to(device, dtype),
+    )
     kept = layer(x, untidy(device=device), batch=batch)[3].bincount()
     assert torch.equal(kept, (ratio * sizes.to(dtype)).ceil().long())
 

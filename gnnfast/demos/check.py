@@ -19,11 +19,11 @@ from gnnfast_kernels.cpu import compiler, launch
 
 from .. import Graph, accelerate, nn, scatter, scatter_max, segment, spmm
 from ..measure import table
+from ..nn.max_pool_sage import PygMaxPoolSAGEConv
 from ..reference import DenseGCN, dense_adjacency
 from ..route import DIRECT, route
 from ..validate import TOLERANCE, outputs_and_gradients, relative_error
 from .errors import UserError
-from .purchase import PygMaxPoolSAGEConv
 
 # Enough to use every thread, with a hub and a graph that are long enough to be split.
 NODES, EDGES, HUB, GRAPHS, WORDS = 1200, 12_000, 5000, 40, 300
@@ -145,9 +145,8 @@ def layers(device: torch.device) -> Iterator[Case]:
     batch = torch.randint(-GRAPHS, GRAPHS, (NODES,), device=device).clamp(min=0).sort().values
     words = (torch.rand(NODES, WORDS, device=device) < 0.02).float()
 
-    def pair(name: str, theirs: Module, inputs: list[Tensor], ours: Any = None, **fixed: Any) -> Case:
-        ours = ours or accelerate(copy.deepcopy(theirs))
-        ours.load_state_dict(theirs.state_dict())
+    def pair(name: str, theirs: Module, inputs: list[Tensor], **fixed: Any) -> Case:
+        ours = accelerate(copy.deepcopy(theirs))
         fixed = {"edge_index": edge_index, **fixed}
         return name, partial(ours.to(device), **fixed), partial(theirs.to(device), **fixed), inputs
 
@@ -156,7 +155,7 @@ def layers(device: torch.device) -> Iterator[Case]:
     yield pair("GCNConv, sparse features", pyg.GCNConv(WORDS, 16), [], x=words)
     for aggr in "mean", "max", ["sum", "min"]:
         yield pair(f"SAGEConv {aggr}", pyg.SAGEConv(width, 16, aggr), [x])
-    yield pair("MaxPoolSAGEConv", PygMaxPoolSAGEConv(width, 16), [x], nn.MaxPoolSAGEConv(width, 16))
+    yield pair("MaxPoolSAGEConv", PygMaxPoolSAGEConv(width, 16), [x])
     # Scores that are far apart, so that rounding cannot change their order.
     pool = pyg.TopKPooling(width, 0.6).to(device)
     along = pool.select.weight.detach() / pool.select.weight.detach().norm()

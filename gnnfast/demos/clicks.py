@@ -47,7 +47,7 @@ def _read(path: Path, kind: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     try:
         with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
             connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-            # Left to guess the header, DuckDB drops a first click of category S, and every row above a long one.
+            # Left to guess the header, DuckDB drops a first click of category S, and all above a long row.
             rows = connection.read_csv(
                 glob.escape(str(path.absolute())),
                 header=False,
@@ -55,10 +55,15 @@ def _read(path: Path, kind: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
                 all_varchar=True,
                 null_padding=True,
             )
+            if len(rows.columns) == 1:
+                raise UserError(
+                    f"{path} is empty, or no separator splits its rows into equally many values. {layout}"
+                )
             rows = rows.filter(f"trim(concat({', '.join(rows.columns)})) != ''")
             text = [*rows.columns, *["NULL"] * fields]
             found = rows.select(
-                f"{WHOLE.format(text[0])} s, epoch_us(try_cast({text[1]} AS TIMESTAMPTZ)) t, {WHOLE.format(text[2])} i,"
+                f"{WHOLE.format(text[0])} s, epoch_us(try_cast({text[1]} AS TIMESTAMPTZ)) t,"
+                f"{WHOLE.format(text[2])} i,"
                 f"{text[fields - 1]} IS NULL short, coalesce({', '.join(text[fields:])}) IS NOT NULL long"
             ).select(
                 "ifnull(s, 0) s, ifnull(t, 0) t, ifnull(i, 0) i, ((s IS NULL)::INT + 2 * (t IS NULL)::INT"

@@ -9,28 +9,11 @@ import torch_geometric.nn
 from torch import Tensor
 from torch.nn import Embedding, Linear, Module, ModuleList
 from torch_geometric.data import Data
-from torch_geometric.utils import add_self_loops, remove_self_loops
 
 from .. import nn
+from ..nn.max_pool_sage import PygMaxPoolSAGEConv
 
 WIDTH = 128
-
-
-class PygMaxPoolSAGEConv(torch_geometric.nn.MessagePassing):
-    """`MaxPoolSAGEConv` as it is usually written for PyG, with `lin` applied once per edge."""
-
-    def __init__(self, in_channels: int, pool_channels: int) -> None:
-        super().__init__(aggr="max")
-        self.lin = Linear(in_channels, pool_channels)
-        self.update_lin = Linear(pool_channels + in_channels, in_channels, bias=False)
-
-    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
-        edge_index = add_self_loops(remove_self_loops(edge_index)[0], num_nodes=len(x))[0]
-        return self.update_lin(torch.cat([self.propagate(edge_index, x=x), x], dim=1)).relu()
-
-    def message(self, x_j: Tensor) -> Tensor:
-        return self.lin(x_j).relu()
-
 
 PYG_LAYERS = SimpleNamespace(
     MaxPoolSAGEConv=PygMaxPoolSAGEConv,

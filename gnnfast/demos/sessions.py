@@ -46,9 +46,8 @@ def run(options: Namespace) -> None:
         leads = _place()[0] == 0
         say = print if leads else lambda _: None
         used = np.concatenate(list(parts.values()))
-        say(
-            f"{source}: {len(used):,} sessions, {sessions.bought[used].sum():,} buying, {sessions.num_items:,} items"
-        )
+        buying = sessions.bought[used].sum()
+        say(f"{source}: {len(used):,} sessions, {buying:,} buying, {sessions.num_items:,} items")
         torch.manual_seed(options.seed)
         model = PurchaseModel(sessions.num_items).to(device)
         torch.manual_seed(options.seed + _place()[0])  # each process drops other units
@@ -83,7 +82,7 @@ def split(
         buying = int(sessions.bought[part].sum())
         if buying in (0, len(part)):
             raise UserError(
-                f"The {name} split has only one class: {buying} of its {len(part)} sessions end in a purchase. "
+                f"The {name} split has only one class: {buying} of its {len(part)} sessions buy. "
                 "AUC needs both. Use more sessions, and check that the buys belong to these clicks."
             )
     return parts

@@ -1,6 +1,6 @@
 """What every layer shares: knowing when its parts can be bypassed, and turning back into PyG's layer."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 import torch_geometric.nn
@@ -54,6 +54,10 @@ def check_width(x: Tensor, expected: int) -> None:
 class Layer(Module):
     """A layer that can say why a call would not run on the kernels."""
 
+    if TYPE_CHECKING:  # PyG's constructors set the attributes
+
+        def __getattr__(self, name: str) -> Any: ...
+
     def why_not(self, *args: Any, **kwargs: Any) -> str | None:
         """Why a call with these arguments, or with none any call, would not run on the kernels; or None."""
         raise NotImplementedError
@@ -71,7 +75,7 @@ class DropIn(Layer):
         twin.__dict__.pop("propagate", None)
         if isinstance(twin, torch_geometric.nn.MessagePassing):
             twin.inspector = torch_geometric.inspector.Inspector(type(twin))
-            twin.inspector._signature_dict = self.inspector._signature_dict  # type: ignore[union-attr]
+            twin.inspector._signature_dict = self.inspector._signature_dict
             twin._set_jittable_templates()
         return twin
 

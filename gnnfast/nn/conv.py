@@ -58,18 +58,16 @@ class Conv(Layer, MessagePassing):
 
     def _reductions(self) -> list[str] | None:
         """What the aggregation module computes, if there are kernels for all of it."""
-        module = self._modules.get("aggr_module")
+        module: Any = self._modules.get("aggr_module")
         reduce = REDUCTIONS.get(type(module))
         if reduce is not None:
             return [reduce] if untouched(module) else None
-        parts = module.aggrs if module is not None and type(module) is aggr.MultiAggregation else None
-        if (
-            parts is None
-            or not untouched(module)
-            or not all(type(p) in REDUCTIONS and untouched(p) for p in parts)
-        ):  # type: ignore[union-attr]
+        if type(module) is not aggr.MultiAggregation or not untouched(module):
             return None
-        return [REDUCTIONS[type(part)] for part in parts]  # type: ignore[union-attr]
+        found = [
+            REDUCTIONS[type(part)] for part in module.aggrs if type(part) in REDUCTIONS and untouched(part)
+        ]
+        return found if len(found) == len(module.aggrs) else None
 
     def _combine(self, outs: list[Tensor]) -> Tensor:
         return outs[0] if len(outs) == 1 else self.aggr_module.combine(outs)
@@ -129,6 +127,8 @@ class Conv(Layer, MessagePassing):
 def aggregates_first(matrix: Matrix, x: Tensor, weight: Tensor) -> bool:
     """Whether (A @ x) @ weight.T, with its gradients, is less work than A @ (x @ weight.T)."""
     out_channels, in_channels = weight.shape
+    if torch.jit.is_tracing():  # a trace is checked against a second one without gradients
+        return bool(in_channels < out_channels)
     learning = torch.is_grad_enabled()
     back, learns = learning and x.requires_grad, learning and weight.requires_grad
     if torch.compiler.is_compiling():  # the graph's sizes must not enter the guards

@@ -42,6 +42,8 @@ class SAGEConv(DropIn, Conv, torch_geometric.nn.SAGEConv):
         check_features(neighbours)
         if self.project:
             parameters = parameters_of(self.lin, neighbours)
+            if parameters:
+                check_width(neighbours, parameters[0].shape[1])
             neighbours = (
                 linear(neighbours, *parameters, relu=True) if parameters else self.lin(neighbours).relu()
             )

@@ -1,5 +1,6 @@
 """The top-k pooling of Gao and Ji, and of Cangea and others."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,14 +16,15 @@ from ..edges import Matrix
 from ..graph import Graph
 from ..inputs import as_index, check_device
 from ..ops.aggregate import aggregate
-from ..ops.rows import project, take_scaled
+from ..ops.rows import DERIVATIVES, KeepBest
 from ..ops.scatter import grouping
 from ..ops.select import subgraph, top_nodes
 from ..route import DIRECT, readable, route
-from .base import DropIn, untouched
+from .base import DropIn, check_width, untouched
 
 # PyG keeps every node within this of its graph's best, so that `min_score` empties no graph.
 TOLERANCE = 1e-7
+ACTIVATIONS = {torch.nn.Tanh: torch.tanh, torch.nn.Sigmoid: torch.sigmoid}
 
 
 class TopKPooling(DropIn, torch_geometric.nn.TopKPooling):
@@ -53,8 +55,8 @@ class TopKPooling(DropIn, torch_geometric.nn.TopKPooling):
             x.new_zeros(nodes, dtype=torch.long) if batch is None else as_index(batch, "batch", 1, x.device)
         )
         way = route(x, attn, batch)
-        matrix, weight = from_edge_list(edge_index, way, x.device, nodes, nodes, False)
-        edge_attr = weight if edge_attr is None else edge_attr
+        matrix, edge_weight = from_edge_list(edge_index, way, x.device, nodes, nodes, False)
+        edge_attr = edge_weight if edge_attr is None else edge_attr
         graphs = grouping(x, batch, 0, None, "batch")
         _check_rows(attn, "attn", nodes, x.device)
         if edge_attr is not None:
@@ -66,15 +68,28 @@ class TopKPooling(DropIn, torch_geometric.nn.TopKPooling):
             return super().forward(x, matrix.edges.tensor.long(), edge_attr, batch.long(), attn)
 
         select, label = self.select, None
-        score = project(attn.unsqueeze(1) if attn.dim() == 1 else attn, select.weight)
-        if select.min_score is None:
-            score = select.act(score / select.weight.norm(p=2, dim=-1))
-            perm, label = top_nodes(graphs, score, select.ratio)
+        weight, act, choose = select.weight, select.act, partial(top_nodes, graphs, ratio=select.ratio)
+        act = ACTIVATIONS[type(act)] if type(act) in ACTIVATIONS and untouched(act) else act
+        if (
+            select.min_score is None
+            and attn is x
+            and way == DIRECT
+            and _fuses(x, weight, act, self.multiplier)
+        ):
+            out, score, perm, label = KeepBest.apply(x, weight, act, self.multiplier, choose)
         else:
-            score, best = _softmax(score, graphs, batch)
-            perm = (score > (best - TOLERANCE).clamp(max=select.min_score)[batch]).nonzero().view(-1)
-        score = score.index_select(0, perm)
-        out = take_scaled(x, perm, label, score if self.multiplier == 1 else self.multiplier * score)
+            attn = attn.unsqueeze(1) if attn.dim() == 1 else attn
+            if 1 not in (attn.shape[1], weight.shape[1]):
+                check_width(attn, weight.shape[1])
+            score = (attn * weight).sum(dim=-1)
+            if select.min_score is None:
+                score = act(score / weight.norm(p=2, dim=-1))
+                perm, label = choose(score)
+            else:
+                score, best = _softmax(score, graphs, batch)
+                perm = (score > (best - TOLERANCE).clamp(max=select.min_score)[batch]).nonzero().view(-1)
+            score = score.index_select(0, perm)
+            out = x.index_select(0, perm) * (self.multiplier * score).unsqueeze(1)
         edge_index, edge_attr = subgraph(matrix.edges, edge_attr, perm, label, nodes)
         return out, edge_index, edge_attr, batch.index_select(0, perm).long(), perm, score
 
@@ -91,6 +106,11 @@ class TopKPooling(DropIn, torch_geometric.nn.TopKPooling):
     def why_not(self, x: Any = None, *args: Any, **kwargs: Any) -> str | None:
         way = DIRECT if x is None else route(x)
         return self._needs_parent(x, x) or (None if way == DIRECT else way)
+
+
+def _fuses(x: Tensor, weight: Tensor, act: Any, multiplier: Any) -> bool:
+    alike = weight.shape == (1, x.shape[1]) and weight.dtype == x.dtype and weight.device == x.device
+    return alike and act in DERIVATIVES and not isinstance(multiplier, Tensor) and route(weight) == DIRECT
 
 
 def _softmax(score: Tensor, graphs: Matrix, batch: Tensor) -> tuple[Tensor, Tensor]:

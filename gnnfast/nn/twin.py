@@ -20,7 +20,7 @@ class SparseGCNLayer(DenseGCNLayer):
         check_width(h, self.linear.in_features)
         matrix, weight = from_edge_list(edge_index, route(h), h.device, h.shape[0], h.shape[0], True)
         # The dense layer normalises by column sums, which are the row sums of the flipped matrix.
-        matrix = Matrix(*matrix[:4], fill=1.0, norm="gcn", transposed=True)  # type: ignore[misc]
+        matrix = Matrix(*matrix[:4], fill=1.0, norm="gcn", transposed=True)
         parameters = parameters_of(self.linear, h)
         h = linear(as_sparse(h, self.linear.out_features) or h, *parameters) if parameters else self.linear(h)
         return sum_neighbours(matrix, h, prepare_weight(matrix, weight)).relu()

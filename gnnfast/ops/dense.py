@@ -1,4 +1,4 @@
-"""Linear maps that write into reused buffers, and that skip the zeros of bag-of-words features."""
+"""Linear maps on the kernels, which skip the zeros of bag-of-words features."""
 
 from typing import Any
 
@@ -8,6 +8,7 @@ from torch import Tensor
 
 from gnnfast_kernels import cpu
 from gnnfast_kernels.buffers import Survey
+from gnnfast_kernels.cpu.matmul import matmul, transposed_matmul
 from gnnfast_kernels.cpu.nonzeros import nonzeros
 
 from ..edges import Matrix
@@ -17,12 +18,15 @@ from .sums import sum_neighbours
 
 # Below this many multiply-adds, a Python-level autograd step costs more than it can save.
 SMALL_PRODUCT = 1 << 21
+# With fewer rows, laying the weights out for the kernel costs more than it saves.
+FEW_ROWS = 96
 # Features with at most this share of non-zeros are faster to gather than to multiply.
 SPARSE_DENSITY = 0.05
 # Narrower features are rarely sparse, and are not worth a look.
 SPARSE_WIDTH = 192
 
 Sparse = tuple[Matrix, Tensor]
+_relu_backward = torch.ops.aten.threshold_backward
 
 
 def as_sparse(x: Tensor, out_channels: int) -> Sparse | None:
@@ -49,11 +53,7 @@ def linear(
     if isinstance(x, tuple):
         addend = None if other is None or other_weight is None else linear(other, other_weight)
         out = sum_neighbours(x[0], weight.t(), x[1], bias, addend)
-    elif (
-        x.is_cpu
-        and route(x, weight, bias, other, other_weight) == DIRECT
-        and x.shape[0] * weight.numel() >= SMALL_PRODUCT
-    ):
+    elif _on_kernels(x, weight, bias, other, other_weight):
         return Linear.apply(x, weight, bias, other, other_weight, relu)
     else:
         out = F.linear(x, weight, bias)
@@ -62,32 +62,54 @@ def linear(
     return out.relu() if relu else out
 
 
+def _on_kernels(x: Tensor, weight: Tensor, *others: Tensor | None) -> bool:
+    if (
+        not x.is_cpu
+        or route(x, weight, *others) != DIRECT
+        or x.dtype.itemsize < 4
+        or x.layout != torch.strided
+    ):
+        return False
+    rows, (width, depth) = x.shape[0], weight.shape
+    return (
+        rows >= FEW_ROWS and depth > 0 and width > 0 and rows * (width + 16) * (depth + 16) >= SMALL_PRODUCT
+    )
+
+
 class Linear(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any, x: Tensor, weight: Tensor, bias: Any, other: Any, other_weight: Any, relu: bool
     ) -> Tensor:
-        out = cpu.empty(x.shape[0], weight.shape[0], x.dtype, x)
-        if bias is None:
-            torch.mm(x, weight.t(), out=out)
-        else:
-            torch.addmm(bias, x, weight.t(), out=out)
-        if other is not None:
-            out.addmm_(other, other_weight.t())
-        ctx.save_for_backward(x, weight, other, other_weight, out.relu_() if relu else None)
+        out = matmul(x, weight.t(), bias, other, None if other is None else other_weight.t(), relu)
+        ctx.save_for_backward(x, weight, other, other_weight, out if relu else None)
         return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, weight, other, other_weight, out = ctx.saved_tensors
         needed = ctx.needs_input_grad
-        if out is not None:
-            grad = torch.ops.aten.threshold_backward(grad, out, 0)
+        times: Any = torch.mm
+        outer = _outer
+        # Kernels serve if nothing is going to differentiate or trace this pass.
+        if not torch.is_grad_enabled() and route(grad) == DIRECT:
+            times, outer = matmul, transposed_matmul
+            if out is not None:
+                grad = _relu_backward.grad_input(
+                    grad, out, 0, grad_input=cpu.empty(len(out), len(weight), out.dtype, out)
+                )
+            grad = cpu.ready(grad)
+        elif out is not None:
+            grad = _relu_backward(grad, out, 0)
         return (
-            linear(grad, weight.t()) if needed[0] else None,
-            grad.t() @ x if needed[1] else None,
+            times(grad, weight) if needed[0] else None,
+            outer(grad, x) if needed[1] else None,
             grad.sum(0) if needed[2] else None,
-            linear(grad, other_weight.t()) if needed[3] else None,
-            grad.t() @ other if needed[4] else None,
+            times(grad, other_weight) if needed[3] else None,
+            outer(grad, other) if needed[4] else None,
             None,
         )
+
+
+def _outer(a: Tensor, b: Tensor) -> Tensor:
+    return a.t() @ b

@@ -1,5 +1,6 @@
-"""The two passes over node features in top-k pooling."""
+"""Top-k pooling's passes over the node features, as one differentiable step."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -10,78 +11,74 @@ from gnnfast_kernels.buffers import ACCUMULATOR, Csr
 
 from ..route import DIRECT, route
 
-
-def project(x: Tensor, weight: Tensor) -> Tensor:
-    """The dot product of each row of x with a [1, F] weight. Equal rows give equal results."""
-    if x.shape[1] != weight.shape[1] and 1 not in (x.shape[1], weight.shape[1]):
-        raise ValueError(f"Expected features of width {weight.shape[1]}, got the shape {list(x.shape)}")
-    if weight.shape == (1, x.shape[1]) and _alike(x, weight):
-        return Project.apply(x, weight)
-    return (x * weight).sum(dim=-1)
+# The activations that can be fused, each with its backward in terms of its output.
+DERIVATIVES = {
+    torch.tanh: torch.ops.aten.tanh_backward.default,
+    torch.sigmoid: torch.ops.aten.sigmoid_backward.default,
+}
 
 
-def take_scaled(x: Tensor, perm: Tensor, label: Tensor | None, scale: Tensor) -> Tensor:
-    """x[perm] * scale[:, None]. If `label` is given, it is the inverse of `perm`, with -1 elsewhere."""
-    if label is not None and perm.shape[0] > 0 and _alike(x, scale):
-        return TakeScaled.apply(x, perm, label, scale)
-    return x.index_select(0, perm) * scale.unsqueeze(1)
+class KeepBest(torch.autograd.Function):
+    """score = act(x . weight / |weight|) and perm, label = choose(score), for x [N, F] and weight [1, F].
 
-
-def _alike(x: Tensor, other: Tensor) -> bool:
-    return x.dtype == other.dtype and x.device == other.device and route(x, other) == DIRECT
-
-
-def _on_kernels(grad: Tensor) -> bool:
-    """Whether a backward pass may call kernels: nothing is going to differentiate or trace it."""
-    return not torch.is_grad_enabled() and route(grad) == DIRECT
-
-
-def _take(x: Tensor, index: Tensor, scale: Tensor) -> Tensor:
-    kernels, rows = backend(x), index.shape[0]
-    scale = kernels.ready(scale.to(ACCUMULATOR[x.dtype]))
-    return kernels.spmm(Csr(rows, rows, 1, None, index), kernels.ready(x), scale)
-
-
-def _dots(a: Tensor, b: Tensor, index: Tensor) -> Tensor:
-    """a[i] . b[index[i]]"""
-    kernels = backend(a)
-    return kernels.sddmm(a.shape[0], None, index, kernels.ready(a), kernels.ready(b), False).to(a.dtype)
-
-
-class Project(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
-        ctx.zeros = x.new_zeros(x.shape[0], dtype=torch.int32)
-        ctx.save_for_backward(x, weight)
-        return _dots(x, weight, ctx.zeros)
+    Returns multiplier * (x * score)[perm], score[perm], perm and label. `label` is the inverse of `perm`,
+    with -1 elsewhere. Equal rows get equal scores.
+    """
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight = ctx.saved_tensors
-        grad_x = None
-        if ctx.needs_input_grad[0]:
-            grad_x = _take(weight, ctx.zeros, grad) if _on_kernels(grad) else grad.unsqueeze(1) * weight
-        return grad_x, grad.unsqueeze(0) @ x if ctx.needs_input_grad[1] else None
+    def forward(
+        ctx: Any, x: Tensor, weight: Tensor, act: Any, multiplier: float, choose: Callable[[Tensor], Any]
+    ) -> tuple[Tensor, ...]:
+        kernels, nodes = backend(x), x.shape[0]
+        rows, zeros = kernels.ready(x), x.new_zeros(nodes, dtype=torch.int32)
+        norm = torch.linalg.vector_norm(weight)
+        score = act(
+            kernels.sddmm(nodes, None, zeros, rows, kernels.ready(weight), False).to(x.dtype).div_(norm)
+        )
+        perm, label = choose(score)
+        kept, best = perm.int(), score.index_select(0, perm)
+        ctx.state = DERIVATIVES[act], multiplier, kept, label, norm
+        ctx.save_for_backward(x, weight, best)
+        ctx.set_materialize_grads(False)
+        return kernels.spmm(_one_each(kept), rows, _scale(best, multiplier)), best, perm, label
 
-
-class TakeScaled(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, perm: Tensor, label: Tensor, scale: Tensor) -> Tensor:
-        ctx.perm, ctx.label = perm.int(), label
-        ctx.save_for_backward(x, scale)
-        return _take(x, ctx.perm, scale)
+    def backward(ctx: Any, grad: Any, grad_best: Any, *_: Any) -> tuple[Tensor | None, ...]:
+        (x, weight, best), (derivative, multiplier, kept, label, norm) = ctx.saved_tensors, ctx.state
+        kernels, count = backend(x), kept.shape[0]
+        grad = x.new_zeros(count, x.shape[1]) if grad is None else grad
+        # Kernels serve if nothing is going to differentiate or trace this pass.
+        direct = not torch.is_grad_enabled() and route(grad, grad_best) == DIRECT
+        if direct:
+            grad, x = kernels.ready(grad), kernels.ready(x)
+            dots = kernels.sddmm(count, None, kept, grad, x, False)
+        else:
+            norm, rows = torch.linalg.vector_norm(weight), x.index_select(0, kept)
+            dots = (grad * rows).sum(1)
+        dots = dots if multiplier == 1 else multiplier * dots
+        slope = derivative(dots if grad_best is None else dots + grad_best, best.to(dots.dtype)) / norm
+        if direct:
+            grad_x = None
+            if ctx.needs_input_grad[0]:
+                slopes = slope.new_zeros(x.shape[0]).index_put_((kept,), slope)
+                terms = {
+                    "col_scale": _scale(best, multiplier),
+                    "bias": kernels.ready(weight),
+                    "bias_scale": slopes,
+                }
+                grad_x = kernels.spmm(_one_each(label), grad, **terms)
+            total = kernels.spmm(Csr(1, count, count, kept.new_tensor([0, count]), kept), x, slope)
+        else:
+            grad_rows = multiplier * best[:, None] * grad + slope[:, None] * weight
+            grad_x = grad_rows.new_zeros(x.shape).index_add(0, kept, grad_rows)
+            total = (slope[:, None] * rows).sum(0, keepdim=True)
+        unit = weight / norm  # the weight's length changes no score
+        return grad_x, total.addcmul(unit, (total * unit).sum(), value=-1), None, None, None
 
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        (x, scale), perm, needed = ctx.saved_tensors, ctx.perm, ctx.needs_input_grad
-        if not _on_kernels(grad):
-            grad_x = grad.new_zeros(x.shape).index_add(0, perm, grad * scale.unsqueeze(1))
-            return grad_x, None, None, (grad * x.index_select(0, perm)).sum(1)
-        kernels, grad_x = backend(x), None
-        grad = kernels.ready(grad)
-        if needed[0]:
-            kept = ctx.label >= 0
-            rowptr = torch.nn.functional.pad(kept.cumsum(0, dtype=torch.int32), (1, 0))
-            csr = Csr(x.shape[0], perm.shape[0], 1, rowptr, ctx.label[kept])
-            grad_x = kernels.spmm(csr, grad, col_scale=kernels.ready(scale.to(ACCUMULATOR[x.dtype])))
-        return grad_x, None, None, _dots(grad, x, perm) if needed[3] else None
+
+def _scale(best: Tensor, multiplier: float) -> Tensor:
+    return (best if multiplier == 1 else multiplier * best).to(ACCUMULATOR[best.dtype])
+
+
+def _one_each(col: Tensor) -> Csr:
+    return Csr(col.shape[0], col.shape[0], 1, None, col)

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch_geometric import utils
+from torch_geometric.typing import WITH_TORCH_SCATTER
 
 from gnnfast_kernels.buffers import ACCUMULATOR
 
@@ -95,7 +96,7 @@ def _scatter(src: Tensor, index: Tensor, dim: int, dim_size: int | None, reduce:
 
 @torch.fx.wrap
 def _segment(src: Tensor, ptr: Tensor, reduce: str) -> Tensor:
-    if isinstance(ptr, Tensor) and ptr.dim() > 1:
+    if WITH_TORCH_SCATTER and isinstance(ptr, Tensor) and ptr.dim() > 1:
         return utils.segment(src, ptr, reduce)
     if not isinstance(src, Tensor) or src.dim() == 0:
         raise TypeError(f"Expected 'src' to be a tensor with rows, got {src!r:.60}")

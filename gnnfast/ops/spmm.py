@@ -60,4 +60,5 @@ def _from_scipy(adj: Any, way: str, device: torch.device) -> tuple[Matrix, Tenso
     ptr, index, values = (
         torch.as_tensor(each, device=device) for each in (adj.indptr, adj.indices, adj.data)
     )
-    return Matrix(edges_for(way, index, ptr, sum(adj.shape)), *adj.shape, adj.format == "csc"), values
+    rows, cols = adj.shape
+    return Matrix(edges_for(way, index, ptr, rows + cols), rows, cols, adj.format == "csc"), values

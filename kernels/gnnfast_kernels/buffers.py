@@ -35,8 +35,8 @@ Body = Callable[..., None]
 class Pointer:
     """A kernel parameter that is passed a contiguous tensor, or None for a null pointer."""
 
-    __getitem__: Callable[[Any], Any]
-    __setitem__: Callable[[Any, Any], None]
+    __getitem__: Callable[..., Any]
+    __setitem__: Callable[..., None]
 
 
 class Data(Pointer):
@@ -74,7 +74,7 @@ class Csr(NamedTuple):
     rows: int
     entries: int  # the length of col, whose entries past rowptr[rows] are not used
     longest: int  # no row has more entries
-    rowptr: Tensor | None  # None: row i has the one entry i
+    rowptr: Tensor | None  # None: row i has the one entry i, or none if col[i] is negative
     col: Tensor | None  # None: entry e lies in column e
     perm: Tensor | None = None  # the edge that each entry came from; None: edge e, or not asked for
 

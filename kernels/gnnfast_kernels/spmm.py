@@ -41,6 +41,7 @@ def build_spmm(
         diagonal: Real,
         x: Data,
         bias: Data,
+        bias_scale: Real,
         addend: Data,
         inputs: Data,
         extrema: Data,
@@ -60,6 +61,8 @@ def build_spmm(
                     stop = start + piece
                 else:
                     start, stop = rowptr[item], rowptr[item + 1]
+            elif gathers and col[item] < 0:
+                stop = start
             ahead = lookahead if stop + lookahead <= entries else 0
             tile, step = tiles()
             while True:
@@ -107,7 +110,8 @@ def build_spmm(
                         if given(row_scale):
                             total *= row_scale[row]
                         if given(bias):
-                            total += load(bias, column, tail)
+                            value = load(bias, column, tail)
+                            total += bias_scale[row] * value if given(bias_scale) else value
                         if given(addend):
                             total += load(addend, place, tail)
                     store(out, place, tail, total)
@@ -130,8 +134,9 @@ def spmm(
     addend: Tensor | None = None,
     inputs: Tensor | None = None,
     extrema: Tensor | None = None,
+    bias_scale: Tensor | None = None,
 ) -> Tensor:
-    """row_scale * ((A + diagonal) @ (col_scale * x)) + bias + addend, where A's entries are `weight`.
+    """row_scale * ((A + diagonal) @ (col_scale * x)) + bias_scale * bias + addend. A's entries are `weight`.
 
     With `inputs` and `extrema`, entry (i, j) counts only in the columns where its weight times
     inputs[i] equals extrema[j]. On a transposed matrix, that is the gradient of max and min.
@@ -152,7 +157,7 @@ def spmm(
     pieces = target.empty(slots, width, ACCUMULATOR[dtype], x) if slots else None
     arguments: tuple[Any, ...] = (
         rows, entries, width, lookahead(width, dtype), rowptr, col, weight, col_scale, row_scale, diagonal,
-        x, bias, addend, inputs, extrema, pieces, out,
+        x, bias, bias_scale, addend, inputs, extrema, pieces, out,
     )  # fmt: skip
     if slots:
         target.launch_rows(kernel, slots, entries, width, (1, *arguments))

@@ -37,12 +37,12 @@ def ready(x: Tensor) -> Tensor:
     """`x`, or a copy of it that a kernel can read."""
     if x.is_contiguous() and not x.is_neg() and not x._is_zerotensor():
         return x
-    return (empty(*x.shape, x.dtype, x) if x.dim() == 2 else x.new_empty(x.shape)).copy_(x)
+    return (empty(x.shape[0], x.shape[1], x.dtype, x) if x.dim() == 2 else x.new_empty(x.shape)).copy_(x)
 
 
 def _take(size: int) -> tuple[np.ndarray, int]:
     for key, (block, start) in reversed(_idle.copy().items()):
-        if size <= block.size <= size + size // 2 and _idle.pop(key, None):
+        if size <= block.size <= size + size // 2 and _idle.pop(key, None) is not None:
             return block, start
     # Free as much as is about to be allocated, so that blocks of past sizes do not pile up.
     release(size)

@@ -31,7 +31,7 @@ def build_csr(
 ) -> Csr:
     """See `cpu.build_csr`. Skipped loops are sorted past the last row."""
     perm = None
-    if skip_loops:
+    if skip_loops and col is not None:
         row = torch.where(row == col, rows, row)
     if skip_loops or not survey.ascending:
         row, perm = row.sort(stable=True)
