@@ -24,28 +24,43 @@ CPU_NAME: str = numba.config.CPU_NAME or llvm.get_host_cpu_name()
 FEATURES: str = get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
 OPTIONS = {"error_model": "numpy", "_nrt": False, "boundscheck": False}
 
-# What each of torch's threads runs. `job` holds the next free item, the number of items, the size of
-# a chunk, and the kernel's arguments. Threads claim chunks until none is left.
+# What each of torch's threads runs. `job` holds the number of threads, the size of a chunk, the kernel's
+# arguments, and a share for each thread: its next free item and its end, padded to 128 bytes. A thread
+# claims chunks of its own share, whose data its cache may still hold, and then helps with the others'.
 ENTRY = """
 declare i32 @"{name}"(ptr, ptr, i64, i64, {declared})
-define void @entry(i64 %unused0, i64 %unused1, ptr %job) {{
+define void @entry(i64 %thread, i64 %unused, ptr %job) {{
+start:
   %result = alloca ptr
   %error = alloca ptr
+  %shares = getelementptr i64, ptr %job, i64 {size}
 {loads}
+  br label %visit
+visit:
+  %visited = phi i64 [0, %start], [%count, %leave]
+  %turn = add i64 %thread, %visited
+  %owner = urem i64 %turn, %a0
+  %next = getelementptr [16 x i64], ptr %shares, i64 %owner
+  %end.at = getelementptr i64, ptr %next, i64 1
+  %end = load i64, ptr %end.at
   br label %claim
 claim:
-  %first = atomicrmw add ptr %job, i64 %a2 monotonic
-  %more = icmp slt i64 %first, %a1
-  br i1 %more, label %work, label %done
+  %first = atomicrmw add ptr %next, i64 %a1 monotonic
+  %more = icmp slt i64 %first, %end
+  br i1 %more, label %work, label %leave
 work:
-  %end = add i64 %first, %a2
-  %inside = icmp slt i64 %end, %a1
-  %last = select i1 %inside, i64 %end, i64 %a1
+  %full = add i64 %first, %a1
+  %last = call i64 @llvm.smin.i64(i64 %full, i64 %end)
   call i32 @"{name}"(ptr %result, ptr %error, i64 %first, i64 %last, {passed})
   br label %claim
+leave:
+  %count = add i64 %visited, 1
+  %others = icmp slt i64 %count, %a0
+  br i1 %others, label %visit, label %done
 done:
   ret void
 }}
+declare i64 @llvm.smin.i64(i64, i64)
 """
 
 _engines: list[Any] = []  # they own the loaded code
@@ -66,16 +81,17 @@ def lower(kernel: tuple[Any, ...]) -> Any:
     body = build(dtype, *options)
     parameters = parameter_types(body, dtype)
     function = numba.cfunc(types.void(*parameters), **OPTIONS)(body)
-    job = ["i64"] + ["ptr" if isinstance(kind, types.CPointer) else "i64" for kind in parameters]
+    job = ["ptr" if isinstance(kind, types.CPointer) else "i64" for kind in parameters]
     loads = [
         f"  %p{i} = getelementptr i64, ptr %job, i64 {i}\n  %a{i} = load {job[i]}, ptr %p{i}"
-        for i in range(1, len(job))
+        for i in range(len(job))
     ]
     entry = ENTRY.format(
         name=function.native_name.removeprefix("cfunc."),  # the C wrapper would need Python's symbols
-        declared=", ".join(job[3:]),
+        declared=", ".join(job[2:]),
+        size=len(job),
         loads="\n".join(loads),
-        passed=", ".join(f"{job[i]} %a{i}" for i in range(3, len(job))),
+        passed=", ".join(f"{job[i]} %a{i}" for i in range(2, len(job))),
     )
     module = llvm.parse_assembly(function.inspect_llvm())
     module.link_in(llvm.parse_assembly(entry))

@@ -37,7 +37,7 @@ VISIT = 16
 # A chunk of a few microseconds pays for being claimed; less than two of them do not repay waking threads.
 CHUNK_WORK = 40_000
 # Enough chunks that one full of hubs does not leave the other threads idle.
-CHUNKS_PER_THREAD = 32
+CHUNKS_PER_THREAD = 16
 # An output this large would not stay in the cache for its reader, so it is written past it. The atomic
 # operation that claims the next chunk orders those stores on x86.
 STREAM_BYTES = 8 << 20
@@ -48,6 +48,7 @@ _find_piece = helper(rows.find_piece)
 
 _parallel_for = ctypes.CDLL("torch_cpu.dll" if os.name == "nt" else torch._C.__file__).torch_parallel_for
 _parallel_for.argtypes = [ctypes.c_int64] * 3 + [ctypes.c_void_p] * 2
+_PADDING = [0] * 14
 _Entry = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
 
 
@@ -61,12 +62,15 @@ def launch(kernel: tuple[Any, ...], items: int, work: int, arguments: tuple[Any,
     """Call the kernel's body(first, last, *arguments) on ranges that together cover range(items)."""
     address, entry = _load(kernel)
     values = [0 if each is None else each if type(each) is int else each.data_ptr() for each in arguments]
-    threads = min(parts_for(work), items)
-    chunk = items // min(work // CHUNK_WORK, threads * CHUNKS_PER_THREAD) if threads > 1 else items
-    job = array("q", [0, items, chunk or 1, *values])
+    threads = 1 if work < 2 * CHUNK_WORK else min(parts_for(work), items)
     if threads <= 1:
-        entry(0, 0, job.buffer_info()[0])
-    elif _parallel_for(0, threads, 1, address, job.buffer_info()[0]):
+        job = array("q", [1, items, *values, 0, items])
+        return entry(0, 0, job.buffer_info()[0])
+    values = [threads, items // min(work // CHUNK_WORK, threads * CHUNKS_PER_THREAD) or 1, *values]
+    for thread in range(threads):
+        values += items * thread // threads, items * (thread + 1) // threads, *_PADDING
+    job = array("q", values)
+    if _parallel_for(0, threads, 1, address, job.buffer_info()[0]):
         raise RuntimeError("torch could not start its threads")
 
 
