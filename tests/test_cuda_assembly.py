@@ -31,10 +31,10 @@ def specialisations(dtype, width):
             and not (masked and scaled)
             and (ragged or gathers)
         ):
-            yield build_spmm, *start, ragged, gathers, weighted, scaled, fused, masked
+            yield build_spmm, *start, ragged, ragged, gathers, weighted, scaled, fused, masked
     for gathers, weighted, largest, mark in product(FLAG, FLAG, FLAG, (NOTHING, SHARE, COLUMN)):
         if (gathers or not weighted) and (mark != COLUMN or (largest and not weighted)):
-            yield build_extremum, *start, gathers, weighted, largest, mark
+            yield build_extremum, *start, True, gathers, weighted, largest, mark
     yield build_sddmm, *start
     if width == 1 and dtype.itemsize > 2:
         yield build_rank, dtype, launch

@@ -16,7 +16,7 @@ COLUMN = 2  # the column of the first entry that reaches it; -1 in an empty row
 
 
 def build_extremum(
-    dtype: torch.dtype, shape: Shape, target: Target, gathers: bool, weighted: bool, largest: bool, mark: int
+    dtype: torch.dtype, shape: Shape, target: Target, hubs: bool, gathers: bool, weighted: bool, largest: bool, mark: int
 ) -> Body:
     (full, load, store, rounded, where, _, with_nans, _, given), walk = target.toolkit(shape)
     items, tiles, _, prefetch, rolled, find_piece = walk
@@ -55,7 +55,7 @@ def build_extremum(
         tail = reach - lanes
         first, last = items(first, last)
         for item in range(first, last):
-            if in_pieces:
+            if hubs and in_pieces:
                 row, start = find_piece(rowptr, rows, item, piece)
                 if start < 0:
                     continue
@@ -71,7 +71,7 @@ def build_extremum(
                 if locates:
                     best_mark = full(marks, -1 if start == stop else col[start] if gathers else start)
                 entry = start
-                if stop - start > piece and given(pieces):
+                if hubs and stop - start > piece and given(pieces):
                     while stop - entry >= piece:
                         slot = entry // piece * width + column
                         value_mark = load(piece_marks, slot, tail) if marking else best_mark
@@ -88,7 +88,7 @@ def build_extremum(
                         value = rounded(x, weight[entry] * value)
                     best, best_mark = merge(best, best_mark, value, j if locates else 1)
                     entry += 1
-                if in_pieces:
+                if hubs and in_pieces:
                     store(pieces, place, tail, best)
                     if marking:
                         store(piece_marks, place, tail, best_mark)
@@ -124,7 +124,8 @@ def extremum(
     if rowptr is None:
         rowptr = torch.arange(rows + 1, dtype=torch.int32, device=x.device)
     shape = target.tile_shape(width, dtype, 3 if mark else 1, rows)
-    kernel = (build_extremum, dtype, shape, target, col is not None, weight is not None, largest, mark)
+    hubs = longest > target.SHORT
+    kernel = (build_extremum, dtype, shape, target, hubs, col is not None, weight is not None, largest, mark)
     slots = entries // target.PIECE if longest > target.PIECE else 0
     pieces = target.empty(slots, width, ACCUMULATOR[dtype], x) if slots else None
     piece_marks = target.empty(slots, width, mark_dtype, x) if slots and mark else None

@@ -34,6 +34,7 @@ class Target(Protocol):
     """
 
     PIECE: int
+    SHORT: int  # if no row is longer, a kernel is compiled without the code for pieces
 
     def empty(self, rows: int, width: int, dtype: torch.dtype, like: Tensor) -> Tensor: ...
 
@@ -47,8 +48,8 @@ class Target(Protocol):
 
 
 def lookahead(width: int, dtype: torch.dtype) -> int:
-    """How many entries ahead to prefetch: about 4 KiB covers a miss to main memory."""
-    return max(4, min(24, 4096 // (width * dtype.itemsize)))
+    """How many entries ahead to prefetch: about 16 KiB in flight covers misses to main memory."""
+    return max(20, min(48, 16384 // (width * dtype.itemsize)))
 
 
 def find_piece(rowptr: Int32, rows: int, slot: int, piece: int) -> tuple[int, int]:

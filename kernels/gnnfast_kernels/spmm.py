@@ -15,6 +15,7 @@ def build_spmm(
     shape: Shape,
     target: Target,
     ragged: bool,
+    hubs: bool,
     gathers: bool,
     weighted: bool,
     scaled: bool,
@@ -54,7 +55,7 @@ def build_spmm(
         for item in range(first, last):
             row, start, stop = item, item, item + 1
             if ragged:
-                if in_pieces:
+                if hubs and in_pieces:
                     row, start = find_piece(rowptr, rows, item, piece)
                     if start < 0:
                         continue
@@ -70,7 +71,7 @@ def build_spmm(
                 place = row * width + column
                 total = full(x, 0)
                 entry = start
-                if ragged and stop - start > piece and given(pieces):
+                if hubs and stop - start > piece and given(pieces):
                     while stop - entry >= piece:
                         total += load(pieces, entry // piece * width + column, tail)
                         entry += piece
@@ -98,7 +99,7 @@ def build_spmm(
                     else:
                         total += value
                     entry += 1
-                if ragged and in_pieces:
+                if hubs and in_pieces:
                     store(pieces, item * width + column, tail, total)
                 else:
                     if fused:
@@ -151,7 +152,8 @@ def spmm(
     fused = not (diagonal is None and row_scale is None and bias is None and addend is None)
     kernel = (
         build_spmm, dtype, target.tile_shape(width, dtype, 1 + masked, rows), target,
-        rowptr is not None, col is not None, weight is not None, col_scale is not None, fused, masked,
+        rowptr is not None, rowptr is not None and longest > target.SHORT,
+        col is not None, weight is not None, col_scale is not None, fused, masked,
     )  # fmt: skip
     slots = entries // target.PIECE if longest > target.PIECE else 0
     pieces = target.empty(slots, width, ACCUMULATOR[dtype], x) if slots else None

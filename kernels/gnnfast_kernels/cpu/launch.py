@@ -31,7 +31,7 @@ REGISTERS = 32 if VECTOR_BYTES == 64 or _arm else 16
 FLOAT16 = halves.HARDWARE_FLOAT16 if "+f16c" in _features or _arm else halves.SOFTWARE_FLOAT16
 
 # Long enough that the scratch rows cost nothing, short enough to share a hub between many threads.
-PIECE = 2048
+PIECE = SHORT = 2048
 # Work is counted in elements. Visiting an entry or a row costs about this many beyond its width.
 VISIT = 16
 # A chunk of a few microseconds pays for being claimed; less than two of them do not repay waking threads.

@@ -25,6 +25,8 @@ MIN_BLOCKS = 128
 VECTOR_BYTES = 16
 # A thread walks a row alone, so long rows are cut short enough that none holds up its block.
 PIECE = 256
+# A test per row costs a GPU nothing, so one kernel serves all graphs.
+SHORT = -1
 
 helper = cuda.jit(device=True, forceinline=True)
 find_piece = helper(rows.find_piece)
