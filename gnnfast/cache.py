@@ -24,6 +24,8 @@ _entries: dict[Any, tuple[Structure, int, weakref.ref]] = {}  # least recently u
 _charged = 0  # at least the sum of the entries' charges, recounted when it passes the limit
 # The structures of Graphs, by the address of their own index. Compiled code passes only that tensor.
 graphs: weakref.WeakValueDictionary[int, Structure] = weakref.WeakValueDictionary()
+# The non-zeros last found in mostly-zero features, by their storage. They are a fraction of its size.
+features: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
 
 def lookup(index: Tensor | None, ptr: Tensor | None = None, nodes: int = 0) -> Structure:
@@ -61,4 +63,5 @@ def _evict(limit: int) -> int:
 def clear_cache() -> None:
     """Free the cached graph structures and the idle output buffers. Results do not change."""
     _entries.clear()
+    features.clear()
     memory.release()

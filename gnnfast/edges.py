@@ -1,6 +1,6 @@
 """Edge lists as callers pass them, and the sparse matrices that are described on top of them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,15 +19,11 @@ class Edges:
     - `ptr` and an [E] `index`: they come from the sources index[ptr[i]:ptr[i + 1]].
     """
 
-    def __init__(self, index: Tensor | None, ptr: Tensor | None = None) -> None:
-        self.index, self.ptr = index, ptr
+    def __init__(self, index: Any, ptr: Any = None) -> None:
+        self.index: Tensor | None = index
+        self.ptr: Tensor | None = ptr
+        self.tensor: Tensor = ptr if index is None else index
         self.surveys: list[Survey] | None = None  # of each row of `index`, then of `ptr`
-
-    @property
-    def tensor(self) -> Tensor:
-        tensor = self.ptr if self.index is None else self.index
-        assert tensor is not None
-        return tensor
 
     def survey(self) -> list[Survey]:
         if self.surveys is None:

@@ -34,7 +34,7 @@ def route(x: Tensor, *others: Any) -> str:
         if kind is Tensor or kind is Parameter:
             if not _has_storage(each):
                 return "gradients are batched"
-        elif isinstance(each, Tensor):
+        elif each is not None and isinstance(each, Tensor):
             return f"an input is a {kind.__name__}"
     if backend(x) is None:
         return f"there are no kernels for the device {x.device.type}"

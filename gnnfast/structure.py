@@ -20,19 +20,22 @@ class Operands(NamedTuple):
 
     csr: Csr
     weight: Tensor | None
-    diagonal: Tensor | None
-    row_scale: Tensor | None
-    col_scale: Tensor | None
+    diagonal: Tensor | None = None
+    row_scale: Tensor | None = None
+    col_scale: Tensor | None = None
+    averages: bool = False
 
 
 class Structure(Edges):
     """Owns int32 indices that nobody else can change, so a check of their bounds holds for good."""
 
     def __init__(
-        self, index: Tensor | None, ptr: Tensor | None, surveys: list[Survey], has_loops: bool
+        self, index: Any, ptr: Any, surveys: list[Survey], has_loops: bool
     ) -> None:
         self.index, self.ptr, self.surveys, self.has_loops = index, ptr, surveys, has_loops
-        self.kernels, self.device = backend(self.tensor), self.tensor.device
+        self.tensor = tensor = ptr if index is None else index
+        self.kernels, self.device = backend(tensor), tensor.device
+        self._rows: tuple[Tensor, ...] = ()
         self._csrs: dict[Any, Csr] = {}
         self._operands: dict[Any, Operands] = {}
         # Constant weights that this structure owns, each with its operands: a Graph's, and the latest.
@@ -82,7 +85,7 @@ class Structure(Edges):
             low, high = self.survey()[-1][:2]
             target, source = torch.repeat_interleave(ptr.diff(), output_size=high - low), index
         elif self.tensor.dim() == 2:
-            source, target = self.tensor.unbind()
+            source, target = self._rows = self._rows or self.tensor.unbind()
         else:
             target, source = self.tensor, None
         return (source, target) if flip else (target, source)
@@ -132,17 +135,20 @@ class Structure(Edges):
             ordered = weight = self.kernels.ready(weight.detach().to(dtype))
             if csr.perm is not None:
                 ordered = weight.index_select(0, csr.perm)
-        if not norm and not fill:
-            return Operands(csr, ordered, None, None, None)
+        if not fill and (not norm or (norm == "mean" and not transposed)):
+            return Operands(csr, ordered, None, None, None, norm == "mean")
+        rowptr = csr.rowptr
         if transposed:
             forward = self.operands(matrix.transpose(), weight, dtype)
-            return Operands(csr, ordered, forward.diagonal, forward.col_scale, forward.row_scale)
+            if not forward.averages:
+                return Operands(csr, ordered, forward.diagonal, forward.col_scale, forward.row_scale)
+            rowptr = forward.csr.rowptr
         if norm == "gcn" and ordered is not None:
             degree = self.kernels.spmm(csr, ordered.new_ones(cols, 1), ordered).view(-1)
-        elif csr.rowptr is None:
+        elif rowptr is None:
             degree = self.tensor.new_ones(rows, dtype=dtype)
         else:
-            degree = csr.rowptr.diff().to(dtype)
+            degree = rowptr.diff().type(dtype)
         matrix = matrix if self.has_loops or not matrix.inherit else matrix._replace(inherit=False)
         return Operands(csr, ordered, *diagonal_and_scales(matrix, weight, degree, degree.is_cpu))
 

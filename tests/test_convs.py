@@ -136,6 +136,17 @@ def test_mostly_zero_features_are_found_anew_at_each_call(launches, make):
         assert ("extract" in launches) == found
 
 
+@pytest.mark.parametrize("old, new", [(1, 2), (1, 0), (0, 1), (1, torch.nan), (1, 1)])
+def test_one_changed_feature_is_seen(launches, old, new):
+    (ours, theirs), edge_index, x = pair(pyg.GCNConv(700, 16)), untidy(600, 2000), torch.eye(600, 700)
+    x[599, 699] = old
+    with torch.inference_mode():
+        ours(x, edge_index)
+    x.numpy()[599, 699] = new
+    assert_close(ours(x, edge_index), theirs(x, edge_index))
+    assert launches.count("extract") == 1 + (old != new)
+
+
 def outputs_for_constant(layer, *inputs):
     out = layer(*inputs)
     return dict(enumerate([out, *torch.autograd.grad(out.square().sum(), list(layer.parameters()))]))

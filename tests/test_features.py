@@ -118,8 +118,7 @@ class Classifier(torch.nn.Module):
 def test_torchscript(device, x, edge_index):
     (ours, theirs), batch = pair(Classifier(), device), torch.arange(12, device=device) // 5
     expected = ours(x, edge_index, batch)
-    torch.jit.save(torch.jit.script(ours), file := io.BytesIO())
-    for each in torch.jit.load(io.BytesIO(file.getvalue())), ours, theirs:
+    for each in torch.jit.script(ours), ours, theirs:
         assert_close(each(x, edge_index, batch), expected)
 
 

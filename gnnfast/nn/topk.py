@@ -16,7 +16,7 @@ from ..edges import Matrix
 from ..graph import Graph
 from ..inputs import as_index, check_device
 from ..ops.aggregate import aggregate
-from ..ops.rows import DERIVATIVES, KeepBest
+from ..ops.rows import DERIVATIVES, keep_best
 from ..ops.scatter import grouping
 from ..ops.select import subgraph, top_nodes
 from ..route import DIRECT, readable, route
@@ -76,7 +76,7 @@ class TopKPooling(DropIn, torch_geometric.nn.TopKPooling):
             and way == DIRECT
             and _fuses(x, weight, act, self.multiplier)
         ):
-            out, score, perm, label = KeepBest.apply(x, weight, act, self.multiplier, choose)
+            out, score, perm, label = keep_best(x, weight, act, self.multiplier, choose)
         else:
             attn = attn.unsqueeze(1) if attn.dim() == 1 else attn
             if 1 not in (attn.shape[1], weight.shape[1]):

@@ -23,7 +23,7 @@ class SparseGCNLayer(DenseGCNLayer):
         matrix = Matrix(*matrix[:4], fill=1.0, norm="gcn", transposed=True)
         parameters = parameters_of(self.linear, h)
         h = linear(as_sparse(h, self.linear.out_features) or h, *parameters) if parameters else self.linear(h)
-        return sum_neighbours(matrix, h, prepare_weight(matrix, weight)).relu()
+        return sum_neighbours(matrix, h, prepare_weight(matrix, weight)).relu_()
 
 
 class SparseGCN(DenseGCN):

@@ -5,15 +5,18 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from gnnfast_kernels import cpu
 from gnnfast_kernels.buffers import Survey
 from gnnfast_kernels.cpu.matmul import matmul, transposed_matmul
-from gnnfast_kernels.cpu.nonzeros import nonzeros
+from gnnfast_kernels.cpu.nonzeros import holds, nonzeros
 
+from .. import cache
 from ..edges import Matrix
 from ..route import DIRECT, route
 from ..structure import Structure
+from .primitive import bare_apply
 from .sums import sum_neighbours
 
 # Below this many multiply-adds, a Python-level autograd step costs more than it can save.
@@ -32,13 +35,24 @@ _relu_backward = torch.ops.aten.threshold_backward
 def as_sparse(x: Tensor, out_channels: int) -> Sparse | None:
     """x's non-zeros, if it is constant and they are few enough to pay for being found."""
     rows, width = x.shape
-    if width < SPARSE_WIDTH or x.requires_grad or not x.is_cpu or rows * width * out_channels < SMALL_PRODUCT:
+    if width < SPARSE_WIDTH or x.requires_grad or not x.is_cpu or route(x) != DIRECT:
         return None
-    found = nonzeros(cpu.ready(x), SPARSE_DENSITY) if route(x) == DIRECT else None
+    if rows * width * out_channels < SMALL_PRODUCT:
+        return None
+    x = cpu.ready(x)
+    known = cache.features.get(x.untyped_storage())
+    if known and known[0].size() == x.shape and holds(x, known[2], known[0].edges.tensor, known[1]):
+        return known[:2]
+    with torch.inference_mode(False):  # a later training step may save the values
+        found = nonzeros(x, SPARSE_DENSITY)
     if found is None:
         return None
+    rowptr, index, values = found
     surveys = [Survey(0, width - 1, False, rows), Survey(0, rows - 1, True, width)]
-    return Matrix(Structure(found[0], None, surveys, False), rows, width), found[1]
+    structure = Structure(index, None, surveys, False)
+    structure.pin(values)
+    known = cache.features[x.untyped_storage()] = Matrix(structure, rows, width), values, rowptr
+    return known[:2]
 
 
 def linear(
@@ -54,7 +68,7 @@ def linear(
         addend = None if other is None or other_weight is None else linear(other, other_weight)
         out = sum_neighbours(x[0], weight.t(), x[1], bias, addend)
     elif _on_kernels(x, weight, bias, other, other_weight):
-        return Linear.apply(x, weight, bias, other, other_weight, relu)
+        return _linear(x, weight, bias, other, other_weight, relu)
     else:
         out = F.linear(x, weight, bias)
         if other is not None and other_weight is not None:
@@ -63,17 +77,12 @@ def linear(
 
 
 def _on_kernels(x: Tensor, weight: Tensor, *others: Tensor | None) -> bool:
-    if (
-        not x.is_cpu
-        or route(x, weight, *others) != DIRECT
-        or x.dtype.itemsize < 4
-        or x.layout != torch.strided
-    ):
+    rows = x.shape[0]
+    if is_compiling() or rows < FEW_ROWS or not x.is_cpu or x.dtype.itemsize < 4 or x.layout != torch.strided:
         return False
-    rows, (width, depth) = x.shape[0], weight.shape
-    return (
-        rows >= FEW_ROWS and depth > 0 and width > 0 and rows * (width + 16) * (depth + 16) >= SMALL_PRODUCT
-    )
+    width, depth = weight.shape
+    large = depth > 0 and width > 0 and rows * (width + 16) * (depth + 16) >= SMALL_PRODUCT
+    return large and route(x, weight, *others) == DIRECT
 
 
 class Linear(torch.autograd.Function):
@@ -109,6 +118,9 @@ class Linear(torch.autograd.Function):
             outer(grad, other) if needed[4] else None,
             None,
         )
+
+
+_linear = bare_apply(Linear)
 
 
 def _outer(a: Tensor, b: Tensor) -> Tensor:

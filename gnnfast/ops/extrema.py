@@ -113,7 +113,7 @@ class Distribute(Primitive):
     ) -> Tensor:
         structure: Any = matrix.edges
         (rows, cols), width, dtype = matrix.size(), x.shape[-1], x.dtype
-        csr, weight, diagonal, _, _ = structure.operands(matrix, weight, ACCUMULATOR[dtype])
+        csr, weight, diagonal, *_ = structure.operands(matrix, weight, ACCUMULATOR[dtype])
         x, out = operand(structure, x, (rows, width), dtype), operand(structure, out, (cols, width), dtype)
         shared = torch.mul(grad, share, out=structure.kernels.empty(cols, width, dtype, x))
         shared = operand(structure, shared, (cols, width), dtype)

@@ -35,6 +35,11 @@ class Primitive(torch.autograd.Function):
     gradients: Callable[..., tuple[Tensor | None, ...]] | None = None
 
 
+def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
+    """`function.apply` without its Python wrapper, which only serves torch.func. For the DIRECT route."""
+    return super(torch.autograd.Function, function).apply  # type: ignore[misc]
+
+
 def define(name: str, primitive: type[Primitive]) -> Callable[..., Any]:
     """Register the operator gnnfast::`name`, and return the function that takes the right route."""
     kernel, plain, gradients = primitive.kernel, primitive.plain, primitive.gradients
@@ -50,14 +55,15 @@ def define(name: str, primitive: type[Primitive]) -> Callable[..., Any]:
         return None, *gradients(ctx.matrix, ctx.saved_tensors, ctx.needs_input_grad[1:], grad)
 
     primitive.forward, primitive.backward = staticmethod(forward), staticmethod(backward)  # type: ignore[method-assign]
-    apply, operator = primitive.apply, _register(name, primitive)
+    apply, operator = bare_apply(primitive), _register(name, primitive)
 
     def call(matrix: Matrix, *inputs: Any) -> Any:
         way = route(*inputs)
         differentiates = False
         if torch.is_grad_enabled():
             for each in inputs:
-                differentiates = differentiates or (isinstance(each, Tensor) and each.requires_grad)
+                if each is not None and getattr(each, "requires_grad", False):
+                    differentiates = True
         if gradients is not None or not differentiates:
             if way == DIRECT:
                 if type(matrix.edges) is not Structure:

@@ -10,6 +10,7 @@ from gnnfast_kernels import backend
 from gnnfast_kernels.buffers import ACCUMULATOR, Csr
 
 from ..route import DIRECT, route
+from .primitive import bare_apply
 
 # The activations that can be fused, each with its backward in terms of its output.
 DERIVATIVES = {
@@ -74,6 +75,9 @@ class KeepBest(torch.autograd.Function):
             total = (slope[:, None] * rows).sum(0, keepdim=True)
         unit = weight / norm  # the weight's length changes no score
         return grad_x, total.addcmul(unit, (total * unit).sum(), value=-1), None, None, None
+
+
+keep_best = bare_apply(KeepBest)
 
 
 def _scale(best: Tensor, multiplier: float) -> Tensor:

@@ -1,5 +1,7 @@
 """Per-graph top-k selection, and the subgraph that it leaves."""
 
+import functools
+
 import torch
 from torch import Tensor
 from torch_geometric.nn.pool.connect.filter_edges import filter_adj
@@ -9,6 +11,9 @@ from gnnfast_kernels.buffers import ACCUMULATOR
 from ..edges import Edges, Matrix
 from ..route import DIRECT, readable, route
 from ..structure import Structure
+
+# For graphs below this size, looking the counts up takes one operation in place of six.
+TABLE_SIZE = 1024
 
 
 def top_nodes(graphs: Matrix, score: Tensor, ratio: float) -> tuple[Tensor, Tensor | None]:
@@ -27,14 +32,23 @@ def top_nodes(graphs: Matrix, score: Tensor, ratio: float) -> tuple[Tensor, Tens
     if isinstance(edges, Structure) and route(score) == DIRECT:
         csr = edges.csr(graphs.rows, False, False, False)
         assert csr.rowptr is not None
-        outptr = _counts(csr.rowptr.diff(prepend=csr.rowptr[:1]), ratio, score.dtype).cumsum(0)
-        return edges.kernels.topk(csr, edges.kernels.ready(score.to(ACCUMULATOR[score.dtype])), outptr)
+        sizes, dtype = csr.rowptr.diff(), score.dtype
+        if score.is_cpu and csr.longest < TABLE_SIZE:
+            counts = _table(ratio, dtype).index_select(0, sizes)
+        else:
+            counts = _counts(sizes, ratio, dtype)
+        return edges.kernels.topk(csr, edges.kernels.ready(score.type(ACCUMULATOR[dtype])), counts.cumsum(0))
     batch = edges.tensor.long()
     sizes = batch.new_zeros(graphs.rows).index_add(0, batch, torch.ones_like(batch))
     order = score.argsort(descending=True, stable=True)
     batch, by_graph = batch[order].sort(stable=True)
     rank = torch.arange(batch.shape[0], device=batch.device) - (sizes.cumsum(0) - sizes)[batch]
     return order[by_graph[rank < _counts(sizes, ratio, score.dtype)[batch]]], None
+
+
+@functools.lru_cache(32)
+def _table(ratio: float, dtype: torch.dtype) -> Tensor:
+    return _counts(torch.arange(TABLE_SIZE, device="cpu"), ratio, dtype)
 
 
 def _counts(sizes: Tensor, ratio: float, dtype: torch.dtype) -> Tensor:

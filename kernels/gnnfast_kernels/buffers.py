@@ -72,7 +72,7 @@ class Csr(NamedTuple):
     """
 
     rows: int
-    entries: int  # the length of col, whose entries past rowptr[rows] are not used
+    entries: int  # at least rowptr[rows], and at most the length of col
     longest: int  # no row has more entries
     rowptr: Tensor | None  # None: row i has the one entry i, or none if col[i] is negative
     col: Tensor | None  # None: entry e lies in column e

@@ -34,6 +34,7 @@ def build_spmm(
         entries: int,
         width: int,
         lookahead: int,
+        averages: int,
         rowptr: Int32,
         col: Int32,
         weight: Real,
@@ -110,6 +111,8 @@ def build_spmm(
                             total += (diagonal[row] * col_scale[row] if scaled else diagonal[row]) * value
                         if given(row_scale):
                             total *= row_scale[row]
+                        if ragged and averages and stop > start:
+                            total *= 1 / full(x, stop - start)
                         if given(bias):
                             value = load(bias, column, tail)
                             total += bias_scale[row] * value if given(bias_scale) else value
@@ -131,6 +134,7 @@ def spmm(
     diagonal: Tensor | None = None,
     row_scale: Tensor | None = None,
     col_scale: Tensor | None = None,
+    averages: bool = False,
     bias: Tensor | None = None,
     addend: Tensor | None = None,
     inputs: Tensor | None = None,
@@ -139,6 +143,7 @@ def spmm(
 ) -> Tensor:
     """row_scale * ((A + diagonal) @ (col_scale * x)) + bias_scale * bias + addend. A's entries are `weight`.
 
+    `averages` divides each row of A by its number of entries.
     With `inputs` and `extrema`, entry (i, j) counts only in the columns where its weight times
     inputs[i] equals extrema[j]. On a transposed matrix, that is the gradient of max and min.
     Weights and scales have x's accumulator type, and the other tensors x's own.
@@ -149,7 +154,7 @@ def spmm(
     if rows == 0 or width == 0:
         return out
     masked = extrema is not None
-    fused = not (diagonal is None and row_scale is None and bias is None and addend is None)
+    fused = averages or not (diagonal is None and row_scale is None and bias is None and addend is None)
     kernel = (
         build_spmm, dtype, target.tile_shape(width, dtype, 1 + masked, rows), target,
         rowptr is not None, rowptr is not None and longest > target.SHORT,
@@ -158,8 +163,8 @@ def spmm(
     slots = entries // target.PIECE if longest > target.PIECE else 0
     pieces = target.empty(slots, width, ACCUMULATOR[dtype], x) if slots else None
     arguments: tuple[Any, ...] = (
-        rows, entries, width, lookahead(width, dtype), rowptr, col, weight, col_scale, row_scale, diagonal,
-        x, bias, bias_scale, addend, inputs, extrema, pieces, out,
+        rows, entries, width, lookahead(width, dtype), int(averages), rowptr, col, weight, col_scale,
+        row_scale, diagonal, x, bias, bias_scale, addend, inputs, extrema, pieces, out,
     )  # fmt: skip
     if slots:
         target.launch_rows(kernel, slots, entries, width, (1, *arguments))

@@ -25,7 +25,7 @@ def empty(rows: int, width: int, dtype: torch.dtype, like: Tensor) -> Tensor:
     """An uninitialised [rows, width] tensor on the device of `like`."""
     size = rows * width * dtype.itemsize
     if size < SMALLEST:
-        return like.new_empty(rows, width, dtype=dtype)
+        return like.new_empty((rows, width), dtype=dtype)
     block, start = _take(size + CACHE_LINE)
     lease = block[start : start + size]
     watcher = weakref.ref(lease, _give_back)

@@ -42,7 +42,14 @@ def count_ones(_: Any, word: types.Type) -> Any:
 
 
 def build_scan(dtype: torch.dtype) -> Body:
-    def scan(first: int, last: int, step: int, width: int, x: Data, mask: Int64, counts: Int64) -> None:
+    ops = toolkit(Shape(1, 1, True))[0]
+    load, add_up = ops.load, ops.add_up
+
+    def scan(
+        first: int, last: int, step: int, width: int, x: Data, mask: Int64, rowptr: Int64,
+        index: Int32, values: Real, differs: Int64,
+    ) -> None:  # fmt: skip
+        """Counts each row's non-zeros into `rowptr`, or, given `differs`, compares them with known ones."""
         words = (width + WORD - 1) // WORD
         for row in range(first, last):
             count = 0
@@ -53,7 +60,14 @@ def build_scan(dtype: torch.dtype) -> Body:
                 count += count_ones(bits)
                 if given(mask):
                     mask[row * words + word] = bits
-            counts[row + 1] = count
+            if not given(differs):
+                rowptr[row + 1] = count
+                continue
+            for e in range(rowptr[row], rowptr[row + 1]):
+                rolled()
+                count -= 1 if add_up(load(x, row * width + index[e], 0)) == values[e] else width + 1
+            if count:
+                differs[0] = 1
 
     return scan
 
@@ -83,24 +97,33 @@ def build_extract(dtype: torch.dtype) -> Body:
     return extract
 
 
-def nonzeros(x: Tensor, density: float) -> tuple[Tensor, Tensor] | None:
-    """The (column, row) pairs and the values of x's non-zeros, by row, or None if over `density` are."""
+def nonzeros(x: Tensor, density: float) -> tuple[Tensor, Tensor, Tensor] | None:
+    """The rowptr, (column, row) pairs and values of x's non-zeros, or None if over `density` are."""
     rows, width = x.shape
     if rows < SAMPLE or width < WORD:
         return None
     scan = (build_scan, x.dtype)
     sample = array("q", bytes(8 * (SAMPLE + 1)))
-    launch(scan, SAMPLE, 0, (rows // SAMPLE, width, x, None, sample.buffer_info()[0]))
+    launch(scan, SAMPLE, 0, (rows // SAMPLE, width, x, None, sample.buffer_info()[0], None, None, None))
     if sum(sample) > density * SAMPLE * width:
         return None
     mask, rowptr = (
         empty(rows, -(-width // WORD), torch.int64, x),
         torch.zeros(rows + 1, dtype=torch.int64, device="cpu"),
     )
-    launch(scan, rows, rows * width, (1, width, x, mask, rowptr))
+    launch(scan, rows, rows * width, (1, width, x, mask, rowptr, None, None, None))
     total = int(rowptr.cumsum_(0)[-1])
     if total > min(density * rows * width, MAX_COUNT):
         return None
     index, values = empty(2, total, torch.int32, x), x.new_empty(total, dtype=ACCUMULATOR[x.dtype])
     launch((build_extract, x.dtype), rows, rows * width, (total, width, x, mask, rowptr, index, values))
-    return index, values
+    return rowptr, index, values
+
+
+def holds(x: Tensor, rowptr: Tensor, index: Tensor, values: Tensor) -> bool:
+    """Whether x has exactly the non-zeros that `nonzeros` found in a matrix of its shape."""
+    (rows, width), differs = x.shape, array("q", [values.dtype != ACCUMULATOR[x.dtype]])
+    arguments = (1, width, x, None, rowptr, index, values, differs.buffer_info()[0])
+    if not differs[0]:
+        launch((build_scan, x.dtype), rows, rows * width, arguments)
+    return not differs[0]

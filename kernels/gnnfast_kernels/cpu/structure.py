@@ -12,8 +12,8 @@ from .memory import empty
 
 # What `copy_index` records per part: low, high and descents for each of two rows, then the loops.
 FINDINGS = 7
-# The steps of a counting sort. One launch can run several.
-COUNT, OFFSETS, FILL = 1, 2, 4
+# The steps of a counting sort. One launch can run several. SORTED edges need no filling.
+COUNT, OFFSETS, FILL, SORTED = 1, 2, 4, 8
 # The work of an entry in a counting sort, in units of an element that is streamed.
 SORT_WORK = 4
 
@@ -50,7 +50,7 @@ def copy_index(index: Tensor) -> tuple[Tensor, list[Survey], bool]:
     The copy is only meaningful if the surveys show that the values fit.
     """
     rows, size = index.dim(), index.shape[-1]
-    out = index.new_empty(index.shape, dtype=torch.int32)
+    out = torch.empty_like(index, dtype=torch.int32, memory_format=torch.contiguous_format)
     if size == 0:
         return out, [Survey(0, -1, True, 0)] * rows, False
     if index.stride(-1) != 1:
@@ -59,13 +59,10 @@ def copy_index(index: Tensor) -> tuple[Tensor, list[Survey], bool]:
     found = array("q", bytes(8 * FINDINGS * parts))
     arguments = (parts, rows, size, index.stride(0), index, out, found.buffer_info()[0])
     launch((build_copy, index.dtype), parts, rows * size, arguments)
-    surveys = [
-        Survey(
-            min(found[k::FINDINGS]), max(found[k + 1 :: FINDINGS]), not any(found[k + 2 :: FINDINGS]), size
-        )
-        for k in range(0, 3 * rows, 3)
-    ]
-    return out, surveys, any(found[6::FINDINGS])
+    for k in range(FINDINGS if parts > 1 else 0):
+        found[k] = (min if k in (0, 3) else max)(found[k::FINDINGS])
+    surveys = [Survey(found[0], found[1], not found[2], size), Survey(found[3], found[4], not found[5], size)]
+    return out, surveys[:rows], found[6] > 0
 
 
 def build_compare(dtype: torch.dtype) -> Body:
@@ -96,7 +93,7 @@ def same(theirs: Tensor, ours: Tensor) -> bool:
 def build_sort(dtype: torch.dtype) -> Body:
     def sort(
         first: int, last: int, steps: int, parts: int, rows: int, entries: int, skip_loops: int,
-        row: Int32, col: Int32, cursor: Int32, rowptr: Int32, out_col: Int32, perm: Int32, longest: Int64,
+        row: Int32, col: Int32, cursor: Int32, rowptr: Int32, out_col: Int32, perm: Int32, found: Int64,
     ) -> None:  # fmt: skip
         for part in range(first, last):
             start, stop, own = entries * part // parts, entries * (part + 1) // parts, part * rows
@@ -104,7 +101,9 @@ def build_sort(dtype: torch.dtype) -> Body:
                 for i in range(rows):
                     cursor[own + i] = 0
                 for e in range(start, stop):
-                    if not skip_loops or row[e] != col[e]:
+                    if steps & SORTED:  # where the row ends: adding up would wait on the edge before
+                        cursor[own + row[e]] = e + 1
+                    elif not skip_loops or row[e] != col[e]:
                         cursor[own + row[e]] += 1
             if steps & OFFSETS:
                 total = most = rowptr[0] = 0
@@ -113,10 +112,11 @@ def build_sort(dtype: torch.dtype) -> Body:
                     for each in range(parts):
                         count = cursor[each * rows + i]
                         cursor[each * rows + i] = total
-                        total += count
-                    rowptr[i + 1] = total
+                        total = max(total, count) if steps & SORTED else total + count
+                    if parts > 1 or not steps & FILL:  # else it is the cursor, which ends at this value
+                        rowptr[i + 1] = total
                     most = max(most, total - before)
-                longest[0] = most
+                found[0], found[1] = most, total
             if steps & FILL:
                 for e in range(start, stop):
                     i, j = row[e], col[e] if given(col) else e
@@ -141,19 +141,19 @@ def build_csr(
     in_order = survey.ascending and not skip_loops
     work = SORT_WORK * entries
     parts = min(parts_for(work), max(1, entries // max(rows, 1)))  # the counters are no larger than the edges
-    cursor, rowptr = empty(parts, rows, torch.int32, row), row.new_empty(rows + 1)
-    out_col = col if in_order else row.new_empty(entries)
-    perm = row.new_empty(entries) if with_perm and col is not None and not in_order else None
-    longest = array("q", [0])
+    rowptr = row.new_empty(rows + 1)
+    cursor = rowptr.data_ptr() + 4 if parts == 1 else empty(parts, rows, torch.int32, row)
+    out_col = col if in_order else torch.empty_like(row)
+    perm = torch.empty_like(row) if with_perm and col is not None and not in_order else None
+    found = array("q", [0, 0])  # the longest row, and the number of entries
     arguments = (parts, rows, entries, int(skip_loops), row, col, cursor, rowptr, out_col, perm)
-    fill = 0 if in_order else FILL
+    fill, mode = (0, SORTED) if in_order else (FILL, 0)
     for steps in (COUNT | OFFSETS | fill,) if parts == 1 else (COUNT, OFFSETS, fill):
-        items = 1 if steps == OFFSETS else parts
-        launch((build_sort, torch.int32), items, work, (steps, *arguments, longest.buffer_info()[0]))
+        items = parts if steps & (COUNT | FILL) else 1
+        launch((build_sort, torch.int32), items, work, (steps | mode, *arguments, found.buffer_info()[0]))
     if skip_loops:
-        entries = int(rowptr[rows])
-        out_col, perm = (None if each is None else each[:entries] for each in (out_col, perm))
-    return Csr(rows, entries, longest[0], rowptr, out_col, out_col if col is None else perm)
+        entries, perm = found[1], None if perm is None else perm[: found[1]]
+    return Csr(rows, entries, found[0], rowptr, out_col, out_col if col is None else perm)
 
 
 def build_filter(dtype: torch.dtype) -> Body:

@@ -21,12 +21,13 @@ def build_topk(dtype: torch.dtype) -> Body:
     infinity = 0xFF << 23 if bits == 32 else 0x7FF << 52
 
     def topk(
-        first: int, last: int, nodes: int, rowptr: Int32, col: Int32, score: Data, outptr: Int64,
+        first: int, last: int, nodes: int, rowptr: Int32, col: Int32, score: Data, ends: Int64,
         keys: Data, ids: Int32, perm: Int64, label: Int32,
     ) -> None:  # fmt: skip
         for graph in range(first, last):
             start, stop = rowptr[graph], rowptr[graph + 1]
-            base, k = outptr[graph], outptr[graph + 1] - outptr[graph]
+            base = ends[graph - 1] if graph else 0
+            k = ends[graph] - base
             for p in range(start, stop):
                 node = col[p] if given(col) else p
                 # An integer that rises as the score falls. NaN comes first, and -0 equals 0.
@@ -63,15 +64,15 @@ def build_topk(dtype: torch.dtype) -> Body:
     return topk
 
 
-def topk(graphs: Csr, score: Tensor, outptr: Tensor) -> tuple[Tensor, Tensor]:
-    """The outptr[g + 1] - outptr[g] best nodes of each graph g, best first, lower index first in a tie.
+def topk(graphs: Csr, score: Tensor, ends: Tensor) -> tuple[Tensor, Tensor]:
+    """The best nodes of each graph g, up to place ends[g] of one list; best first, lower index first in a tie.
 
     Also returns each node's place in that list, or -1. `score` is float32 or float64.
     """
     nodes = graphs.entries
     bits = torch.int32 if score.dtype == torch.float32 else torch.int64
-    perm, label = outptr.new_empty(int(outptr[-1])), outptr.new_empty(nodes, dtype=torch.int32)
+    perm, label = ends.new_empty(int(ends[-1]) if nodes else 0), torch.empty_like(score, dtype=torch.int32)
     keys, ids = empty(2, nodes, bits, score), empty(3, nodes, torch.int32, score)
-    arguments = (nodes, graphs.rowptr, graphs.col, score, outptr, keys, ids, perm, label)
+    arguments = (nodes, graphs.rowptr, graphs.col, score, ends, keys, ids, perm, label)
     launch((build_topk, bits), graphs.rows, NODE_WORK * nodes, arguments)
     return perm, label

@@ -31,7 +31,7 @@ def build_rank(dtype: torch.dtype, target: Target) -> Body:
 
     def rank(
         first: int, last: int, graphs: int, run: int, merges: int, rowptr: Int32, ids: Int32, score: Data,
-        outptr: Int64, next_ids: Int32, perm: Int64, label: Int32,
+        ends: Int64, next_ids: Int32, perm: Int64, label: Int32,
     ) -> None:  # fmt: skip
         first, last = items(first, last)
         for p in range(first, last):
@@ -56,23 +56,23 @@ def build_rank(dtype: torch.dtype, target: Target) -> Body:
             if given(next_ids):
                 next_ids[place] = node
             else:
-                place += outptr[graph] - start
-                label[node] = place if place < outptr[graph + 1] else -1
-                if place < outptr[graph + 1]:
+                place += (ends[graph - 1] if graph else 0) - start
+                label[node] = place if place < ends[graph] else -1
+                if place < ends[graph]:
                     perm[place] = node
 
     return rank
 
 
-def topk(graphs: Csr, score: Tensor, outptr: Tensor) -> tuple[Tensor, Tensor]:
+def topk(graphs: Csr, score: Tensor, ends: Tensor) -> tuple[Tensor, Tensor]:
     """See `cpu.topk`."""
     nodes, ids = graphs.entries, graphs.col
-    perm, label = outptr.new_empty(int(outptr[-1])), outptr.new_empty(nodes, dtype=torch.int32)
+    perm, label = ends.new_empty(int(ends[-1]) if nodes else 0), torch.empty_like(score, dtype=torch.int32)
     run, ordered, merges = RUN, 0, 0
     while ordered < graphs.longest:
         ordered = run << merges
         next_ids = torch.empty_like(label) if ordered < graphs.longest else None
-        arguments = (graphs.rows, run, merges, graphs.rowptr, ids, score, outptr, next_ids, perm, label)
+        arguments = (graphs.rows, run, merges, graphs.rowptr, ids, score, ends, next_ids, perm, label)
         launch.launch((build_rank, score.dtype, launch), nodes, 1, arguments)
         ids, run, merges = next_ids, ordered, 1
     return perm, label
