@@ -106,6 +106,17 @@ def test_a_buffer_is_reused_only_when_nothing_refers_to_it():
     assert memory.idle_bytes() == 0
 
 
+def test_sizes_that_take_turns_settle_and_past_sizes_go():
+    like = torch.zeros(1)
+    for _ in range(3):
+        for rows in 1000, 4000:
+            memory.empty(rows, 256, like.dtype, like)
+    assert len(memory._idle) == 2
+    for rows in range(5000, 100_000, 5000):
+        memory.empty(rows, 256, like.dtype, like)
+    assert memory.idle_bytes() < 3 * 100_000 * 1024
+
+
 def test_a_reused_buffer_can_be_stored_copied_and_shared(tmp_path):
     out = gnnfast.spmm(gnnfast.Graph(untidy(3000, 9000)), torch.randn(3000, 64))
     expected = out.clone()

@@ -28,6 +28,7 @@ SQUARE = 16
 def build_matmul(dtype: torch.dtype, shape: Shape) -> Body:
     ops = toolkit(shape)[0]
     full, load, store, where, given = ops.full, ops.load, ops.store, ops.where, ops.given
+    prefetch = toolkit(Shape(1, 1, True))[1].prefetch
     lanes, span, whole = shape.lanes, shape.lanes * shape.vectors, shape.whole
 
     def matmul(
@@ -36,13 +37,18 @@ def build_matmul(dtype: torch.dtype, shape: Shape) -> Body:
         bias: Data, relu: int, out: Data,
     ) -> None:  # fmt: skip
         tail, blocks = (width if whole else span) - lanes, (rows + block - 1) // block
+        tiles = 1 if whole else (width + span - 1) // span
+        # Each step prefetches its share of the next item's inputs: a part of both, or a block of `a`.
+        pace_a, pace_b = -(-GROUP // tiles), -(-GROUP * span // rows) if part < depth else 0
 
         def finish(place: int, total: Any) -> None:
             store(out, place, tail, where(full(out, 0) > total, 0, total) if relu else total)
 
         for item in range(first, last):
             which, top = item // blocks, item % blocks * block
-            for tile in range(1 if whole else (width + span - 1) // span):
+            soon_a = (which + 1) * part * rows if part < depth else (top + block) * row_step
+            soon_b = (which + 1) * part * width if part < depth else 0
+            for tile in range(tiles):
                 column = 0 if whole else min(tile * span, width - span)
                 for r0 in range(top, min(top + block, rows), GROUP):
                     # Past the last row, that row is computed again.
@@ -59,6 +65,9 @@ def build_matmul(dtype: torch.dtype, shape: Shape) -> Body:
                     for _ in range(2 if given(other_a) else 1):
                         for k in range(start, stop):
                             rolled()
+                            prefetch(a, soon_a)
+                            prefetch(b, soon_b)
+                            soon_a, soon_b = soon_a + pace_a, soon_b + pace_b
                             value, at = load(right, k * width + column, tail), k * depth_step
                             c0 += left[r0 * step + at] * value
                             c1 += left[r1 * step + at] * value
@@ -78,8 +87,8 @@ def build_matmul(dtype: torch.dtype, shape: Shape) -> Body:
     return matmul
 
 
-def _kernel(width: int, dtype: torch.dtype) -> tuple[Any, ...]:
-    return build_matmul, dtype, tile_shape(width, dtype, GROUP + (REGISTERS > 16), 0)
+def _kernel(rows: int, width: int, dtype: torch.dtype) -> tuple[Any, ...]:
+    return build_matmul, dtype, tile_shape(width, dtype, GROUP + (REGISTERS > 16), rows)
 
 
 def _checked(x: Tensor, like: Tensor, *shape: int) -> Tensor:
@@ -112,7 +121,7 @@ def matmul(
         other_depth, other_a, other_b, bias, int(relu), out,
     )  # fmt: skip
     work = rows * (depth + other_depth + FLOPS_PER_WORK) * (width + FLOPS_PER_WORK) // FLOPS_PER_WORK
-    launch(_kernel(width, a.dtype), -(-rows // BLOCK), work, arguments)
+    launch(_kernel(rows, width, a.dtype), -(-rows // BLOCK), work, arguments)
     return out
 
 
@@ -127,5 +136,5 @@ def transposed_matmul(a: Tensor, b: Tensor) -> Tensor:
     out, block = empty(parts, rows * width, a.dtype, a), rows if parts >= 16 else BLOCK
     arguments = (rows, width, block, part, 1, rows, depth, ready(a), b, 0, None, None, None, 0, out)
     work = depth * (rows + FLOPS_PER_WORK) * (width + FLOPS_PER_WORK) // FLOPS_PER_WORK
-    launch(_kernel(width, a.dtype), parts * -(-rows // block), work, arguments)
+    launch(_kernel(0, width, a.dtype), parts * -(-rows // block), work, arguments)
     return out.sum(0).view(rows, width)

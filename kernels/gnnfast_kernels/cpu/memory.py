@@ -6,6 +6,7 @@ whoever pops a block from the dictionary owns it.
 """
 
 import weakref
+from collections import deque
 
 import numpy as np
 import torch
@@ -19,6 +20,7 @@ CACHE_LINE = 64
 
 _idle: dict[int, tuple[np.ndarray, int]] = {}  # oldest first; each block with its first aligned byte
 _leases: dict[int, tuple[weakref.ref, np.ndarray, int]] = {}
+_freed: deque[int] = deque(maxlen=16)  # the sizes of the latest
 
 
 def empty(rows: int, width: int, dtype: torch.dtype, like: Tensor) -> Tensor:
@@ -44,8 +46,10 @@ def _take(size: int) -> tuple[np.ndarray, int]:
     for key, (block, start) in reversed(_idle.copy().items()):
         if size <= block.size <= size + size // 2 and _idle.pop(key, None) is not None:
             return block, start
-    # Free as much as is about to be allocated, so that blocks of past sizes do not pile up.
-    release(size)
+    # Free as much as is about to be allocated, so that blocks of past sizes do not pile up. But if a block
+    # of this size was freed lately, the sizes come in a cycle, and all of them are needed.
+    if not any(size <= each <= size + size // 2 for each in _freed.copy()):
+        release(size)
     # The spare eighth is not touched until a slightly larger batch needs it. NumPy asks for huge pages.
     block = np.empty(size + size // 8, np.uint8)
     return block, -block.ctypes.data % CACHE_LINE
@@ -67,4 +71,5 @@ def release(size: float = float("inf")) -> None:
         if size <= 0:
             break
         _idle.pop(key, None)
+        _freed.append(block.size)
         size -= block.size
