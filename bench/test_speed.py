@@ -20,7 +20,7 @@ def pytest_generate_tests(metafunc):
     devices = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
     cases = [case for case in CASES if metafunc.config.getoption("--wide") or not case.wide]
     pairs = [(case, device) for device in devices for case in cases if device in case.devices]
-    ids = [f"{device}: {case.group}: {case.name}" for case, device in pairs]
+    ids = [f"{device}: {case.group}: {case.name}{' (wide)' * case.wide}" for case, device in pairs]
     metafunc.parametrize("case, device", [(case, torch.device(device)) for case, device in pairs], ids=ids)
 
 

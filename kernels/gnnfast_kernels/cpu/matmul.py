@@ -21,8 +21,6 @@ BLOCK = 8 * GROUP
 FLOPS_PER_WORK = 6
 # A sum over all rows goes in parts this long, so that a part of both matrices stays in the cache.
 PART = 256
-# The side of the squares in which a matrix is transposed: one cache line of float32.
-SQUARE = 16
 
 
 def build_matmul(dtype: torch.dtype, shape: Shape) -> Body:

@@ -18,9 +18,11 @@ SMALLEST = 128 << 10
 IDLE_LIMIT = 2 << 30
 CACHE_LINE = 64
 
-_idle: dict[int, tuple[np.ndarray, int]] = {}  # oldest first; each block with its first aligned byte
+# By size and identity, oldest first: each block with its first aligned byte.
+_idle: dict[tuple[int, int], tuple[np.ndarray, int]] = {}
 _leases: dict[int, tuple[weakref.ref, np.ndarray, int]] = {}
 _freed: deque[int] = deque(maxlen=16)  # the sizes of the latest
+_held = 0  # the size of all blocks when the last was allocated
 
 
 def empty(rows: int, width: int, dtype: torch.dtype, like: Tensor) -> Tensor:
@@ -43,26 +45,30 @@ def ready(x: Tensor) -> Tensor:
 
 
 def _take(size: int) -> tuple[np.ndarray, int]:
-    for key, (block, start) in reversed(_idle.copy().items()):
-        if size <= block.size <= size + size // 2 and _idle.pop(key, None) is not None:
-            return block, start
+    global _held
+    most = size + size // 2
+    for key in reversed([*_idle]):
+        if size <= key[0] <= most and (found := _idle.pop(key, None)):
+            return found
     # Free as much as is about to be allocated, so that blocks of past sizes do not pile up. But if a block
     # of this size was freed lately, the sizes come in a cycle, and all of them are needed.
-    if not any(size <= each <= size + size // 2 for each in _freed.copy()):
+    if not any(size <= each <= most for each in _freed.copy()):
         release(size)
     # The spare eighth is not touched until a slightly larger batch needs it. NumPy asks for huge pages.
     block = np.empty(size + size // 8, np.uint8)
+    _held = block.size + idle_bytes() + sum([each[1].size for each in [*_leases.values()]])
     return block, -block.ctypes.data % CACHE_LINE
 
 
 def _give_back(watcher: weakref.ref) -> None:
     _, block, start = _leases.pop(id(watcher))
-    _idle[id(block)] = block, start
-    release(idle_bytes() - IDLE_LIMIT)
+    _idle[block.size, id(block)] = block, start
+    if _held > IDLE_LIMIT:
+        release(idle_bytes() - IDLE_LIMIT)
 
 
 def idle_bytes() -> int:
-    return sum([block.size for block, _ in _idle.copy().values()])
+    return sum([size for size, _ in [*_idle]])
 
 
 def release(size: float = float("inf")) -> None:
