@@ -20,7 +20,9 @@ class Case(NamedTuple):
 
     @property
     def name(self):
-        return " ".join(f"{key}={value}".replace("torch.", "") for key, value in self.options.items() if key != "only")
+        return " ".join(
+            f"{key}={value}".replace("torch.", "") for key, value in self.options.items() if key != "only"
+        )
 
 
 def grid(group, contenders, wide=False, threads=None, devices=("cpu", "cuda"), **axes):

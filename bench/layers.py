@@ -44,7 +44,15 @@ def layer(
     plain, cached, ours = variants(LAYERS[kind](width, out or width).to(device, dtype))
     features, extra, others = x, {}, {}
     if kind == "TopK":
-        extra["batch"] = torch.arange(nodes, device=device) // 30
+        # Scores that are far apart in each graph of 30, since PyG's choice in a tie is arbitrary.
+        extra["batch"], along = (
+            torch.arange(nodes, device=device) // 30,
+            F.normalize(plain.select.weight.data),
+        )
+        level = (
+            torch.rand(nodes // 30 + 1, 30, device=device).argsort().view(-1, 1)[:nodes].to(dtype) / 15 - 1
+        )
+        x.data += (level - x.data @ along.T) * along
     if form == "weights":
         extra["edge_weight"] = torch.rand(edge_index.shape[1], device=device, dtype=dtype)
     if form == "bipartite":  # a sampled batch: a tenth of the nodes are targets, and come first

@@ -41,8 +41,10 @@ def spmm(
     ours = gnnfast.Graph(edge_index, weight, nodes) if form == "Graph" else adj
     calls = {"gnnfast": lambda: gnnfast.spmm(ours, x, reduce)}
     if device.type == "cpu":
+        # With 32-bit indices, this path's gradient is wrong above 46,340 nodes.
+        safe = peers.csr(edge_index, nodes, weight, dtype) if backward and reduce == "sum" else adj
         calls["torch.sparse.mm(reduce)"] = lambda: torch.sparse.mm(
-            adj, x, "amax" if reduce == "max" else reduce
+            safe, x, "amax" if reduce == "max" else reduce
         )
     if reduce == "sum" and (dtype == torch.float32 or device.type == "cuda"):
         calls["torch.sparse.mm"] = lambda: torch.sparse.mm(adj, x)

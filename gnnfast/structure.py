@@ -29,9 +29,7 @@ class Operands(NamedTuple):
 class Structure(Edges):
     """Owns int32 indices that nobody else can change, so a check of their bounds holds for good."""
 
-    def __init__(
-        self, index: Any, ptr: Any, surveys: list[Survey], has_loops: bool
-    ) -> None:
+    def __init__(self, index: Any, ptr: Any, surveys: list[Survey], has_loops: bool) -> None:
         self.index, self.ptr, self.surveys, self.has_loops = index, ptr, surveys, has_loops
         self.tensor = tensor = ptr if index is None else index
         self.kernels, self.device = backend(tensor), tensor.device

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 import torch_geometric.nn
 from torch import Tensor
@@ -50,7 +51,8 @@ class SAGEConv(DropIn, Conv, torch_geometric.nn.SAGEConv):
         matrix, weight = self._matrix(edge_index, neighbours, neighbours.shape[-2] if rows is None else rows)
         # PyG uses a matrix's values only in its fused torch.sparse product.
         weighted = isinstance(edge_index, Graph) or (self.fuse and isinstance(edge_index, Tensor))
-        out = self._convolve(matrix, prepare_weight(matrix, weight) if weighted else None, neighbours, root)
+        weight = prepare_weight(matrix, weight, torch.is_grad_enabled()) if weighted else None
+        out = self._convolve(matrix, weight, neighbours, root)
         return F.normalize(out, p=2.0, dim=-1) if self.normalize else out
 
     def _count_targets(self, pair: Any, adj: Any, size: Size) -> int | None:

@@ -23,12 +23,16 @@ REDUCTIONS = {
 }
 
 
-def prepare_weight(matrix: Matrix, weight: Tensor | None) -> Tensor | None:
-    """Check a caller's weights. Constant ones are swapped for a copy whose derived values are cached."""
+def prepare_weight(matrix: Matrix, weight: Tensor | None, derives: bool = True) -> Tensor | None:
+    """Check a caller's weights. Constant ones are swapped for a copy whose derived values are cached.
+
+    A CSR matrix needs no such copy unless the call `derives` a normalisation or a transpose from it.
+    """
     if weight is None:
         return None
     weight, edges = as_weight(weight, matrix.edges), matrix.edges
-    if not weight.requires_grad and type(edges) is Structure and route(weight) == DIRECT:
+    derives = derives or matrix.flip or edges.ptr is None
+    if derives and not weight.requires_grad and type(edges) is Structure and route(weight) == DIRECT:
         return edges.adopt(weight)
     return weight
 

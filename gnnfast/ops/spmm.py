@@ -52,7 +52,8 @@ def spmm(adj: Any, x: Tensor, reduce: str = "sum") -> Tensor:
         raise ValueError(
             f"Expected 'x' to have a row for each of the {matrix.cols} columns of 'adj', got {nodes}"
         )
-    return aggregate(matrix, x, REDUCTIONS[reduce], prepare_weight(matrix, weight), dim)
+    weight = prepare_weight(matrix, weight, x.requires_grad and torch.is_grad_enabled())
+    return aggregate(matrix, x, REDUCTIONS[reduce], weight, dim)
 
 
 def _from_scipy(adj: Any, way: str, device: torch.device) -> tuple[Matrix, Tensor]:

@@ -16,7 +16,14 @@ COLUMN = 2  # the column of the first entry that reaches it; -1 in an empty row
 
 
 def build_extremum(
-    dtype: torch.dtype, shape: Shape, target: Target, hubs: bool, gathers: bool, weighted: bool, largest: bool, mark: int
+    dtype: torch.dtype,
+    shape: Shape,
+    target: Target,
+    hubs: bool,
+    gathers: bool,
+    weighted: bool,
+    largest: bool,
+    mark: int,
 ) -> Body:
     (full, load, store, rounded, where, _, with_nans, _, given), walk = target.toolkit(shape)
     items, tiles, _, prefetch, rolled, find_piece = walk
