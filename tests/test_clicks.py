@@ -30,6 +30,7 @@ SAVED_AS = {
     "tabs": lambda text: text.replace(",", "\t"),
     "semicolons": lambda text: text.replace(",", ";"),
     "CRLF": lambda text: text.replace("\n", "\r\n"),
+    "mixed line ends": lambda text: text.replace("\n", "\r\n", 1),
     "byte-order mark": lambda text: "\ufeff" + text,
     "blank lines": lambda text: "\n" + text.replace("\n", "\n\n"),
     "no last newline": lambda text: text[:-1],
@@ -72,13 +73,20 @@ def test_every_form_of_a_log_gives_the_same_graphs(tmp_path, form):
         (CLICKS.replace("2014-04-07T13:56", "07/04/2014 13:56"), BUYS, "Row 5 .* ISO 8601"),
         (CLICKS.replace("9,", "x9,", 1), BUYS, "Row 1 .* session is not a whole number"),
         (CLICKS.encode("utf-16"), BUYS, "UTF-8"),
-        (bytes(range(256)), BUYS, "UTF-8"),
+        (bytes(range(256)), BUYS, "UTF-8|no row"),
     ],
     ids=range(11),
 )
 def test_a_broken_file_is_explained(tmp_path, clicks, buys, message):
     with pytest.raises(UserError, match=message):
         load(tmp_path, clicks, buys)
+
+
+@pytest.mark.parametrize("bad", ['"S', "S,1,2,3,4,5"])
+def test_a_fault_far_into_a_file_loses_no_rows_silently(tmp_path, bad):
+    clicks = SAVED_AS["quotes"](CLICKS)
+    with pytest.raises(UserError, match="Row 70001|Line: 70001"):
+        load(tmp_path, clicks * 10_000 + CLICKS.replace("S", bad, 1) + clicks, BUYS)
 
 
 def test_batches_equal_pygs_collation_of_a_loop_over_sessions():

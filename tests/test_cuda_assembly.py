@@ -51,7 +51,7 @@ def ptxas():
 
 
 @pytest.mark.parametrize(
-    "dtype, width", [(d, w) for d in DTYPES for w in (1, 2, 4, 8) if w * d.itemsize <= 16], ids=str
+    "dtype, width", [(d, w) for d in DTYPES for w in (1, 2, 4) if w * d.itemsize <= 16], ids=str
 )
 def test_assembles_without_spills(dtype, width, monkeypatch, tmp_path):
     from numba import cuda
@@ -65,8 +65,10 @@ def test_assembles_without_spills(dtype, width, monkeypatch, tmp_path):
     for kernel in specialisations(dtype, width):
         ptx = cuda.compile_ptx(*launch.body_and_signature(kernel), cc=(8, 0))[0]
         assert not re.search(r"\b(atom|red)\.", ptx), kernel
-        if width * dtype.itemsize == 16:
-            assert re.search(r"ld\.[a-z.]*(v4\.[bfu]32|v2\.[bfu]64)", ptx), f"{kernel} has no 16-byte load"
+        if width > 1:
+            assert re.search(rf"ld\.[a-z.]*v{width}\.[bfu]{8 * dtype.itemsize}", ptx), (
+                f"{kernel}: no vector load"
+            )
         source.write_text(ptx)
         commands = [
             [assembler, "-v", f"-arch={arch}", "-o", tmp_path / arch, source] for arch in ("sm_80", "sm_90")

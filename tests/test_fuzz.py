@@ -46,6 +46,7 @@ class Case:
         self.batch = torch.randint(pick(1, 3, nodes), (nodes,)).to(device)
         self.batch = pick(self.batch, self.batch.sort().values)
         self.x = torch.randn(nodes, self.width).to(device, self.dtype)
+        self.x[self.x == 0] = 1  # PyG's gradient of a maximum of exactly 0 is wrong
         self.weight, self.reduce = None, pick(*REDUCTIONS)
         self.modules, self.learns_weights = (None, None), pick(False, True)
         self.uses, self.smooth = "edge_index", True  # if not smooth, rounding can change which input counts

@@ -54,17 +54,16 @@ def _read(path: Path, kind: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
                 skiprows=0,
                 all_varchar=True,
                 null_padding=True,
+                strict_mode=False,  # for mixed line ends; a long row shows in the spare column
+                names=[*"abcdef"],
             )
-            if len(rows.columns) == 1:
-                raise UserError(
-                    f"{path} is empty, or no separator splits its rows into equally many values. {layout}"
-                )
             rows = rows.filter(f"trim(concat({', '.join(rows.columns)})) != ''")
-            text = [*rows.columns, *["NULL"] * fields]
+            text = rows.columns
             found = rows.select(
                 f"{WHOLE.format(text[0])} s, epoch_us(try_cast({text[1]} AS TIMESTAMPTZ)) t,"
                 f"{WHOLE.format(text[2])} i,"
-                f"{text[fields - 1]} IS NULL short, coalesce({', '.join(text[fields:])}) IS NOT NULL long"
+                f"{text[fields - 1]} IS NULL short, coalesce({', '.join(text[fields:])}) IS NOT NULL"
+                f" OR contains(concat({', '.join(text)}), chr(10)) long"  # an open quote swallows rows
             ).select(
                 "ifnull(s, 0) s, ifnull(t, 0) t, ifnull(i, 0) i, ((s IS NULL)::INT + 2 * (t IS NULL)::INT"
                 f" + 4 * (i IS NULL)::INT + {SHORT} * short::INT + {LONG} * long::INT)::TINYINT faults"
@@ -72,7 +71,10 @@ def _read(path: Path, kind: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             session, time, item, faults = map(np.asarray, found.fetchnumpy().values())
             is_data = faults & HEADER != HEADER
             if not is_data.any():
-                raise UserError(f"{path} has no row that starts with a session, a time and an item. {layout}")
+                raise UserError(
+                    f"{path} has no row that starts with a session, a time and an item: it is empty, has "
+                    f"other columns, or no separator splits its rows into equally many values. {layout}"
+                )
             start = int(is_data.argmax())
             if (faults[start:] == (LONG if kind == "clicks" else SHORT)).all():
                 raise UserError(f"{path} is not a {kind} file. {layout} Are CLICKS and BUYS swapped?")

@@ -13,7 +13,7 @@ from numba.cuda import extending
 from torch import Tensor
 
 from .. import halves, rows, tiles
-from ..buffers import parameter_types
+from ..buffers import ACCUMULATOR, parameter_types
 from ..tiles import Shape, TileOps
 
 WARP = 32
@@ -21,7 +21,7 @@ WARP = 32
 BLOCK = 128
 # Numba warns about a smaller grid. The spare blocks leave at once.
 MIN_BLOCKS = 128
-# The widest load that a thread can make.
+# The widest load that a thread can make. It has at most four elements.
 VECTOR_BYTES = 16
 # A thread walks a row alone, so long rows are cut short enough that none holds up its block.
 PIECE = 256
@@ -72,7 +72,7 @@ def toolkit(shape: Shape) -> tuple[TileOps, rows.Walk]:
 
 def tile_shape(width: int, dtype: torch.dtype, live: int, rows: int) -> Shape:
     """One vector per thread: the widest that keeps every row aligned."""
-    return Shape(min(VECTOR_BYTES // dtype.itemsize, width & -width), 1, False)
+    return Shape(min(VECTOR_BYTES // ACCUMULATOR[dtype].itemsize, width & -width), 1, False)
 
 
 def empty(rows: int, width: int, dtype: torch.dtype, like: Tensor) -> Tensor:
