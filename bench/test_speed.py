@@ -10,7 +10,7 @@ import gnnfast
 from gnnfast.measure import race, seconds
 from gnnfast.validate import relative_error
 
-from .cases import CASES
+from .cases import CASES, WIDE
 
 # Beyond the tolerance for a dtype: several peers add up a hub's many thousands of rows one by one.
 SLACK = 10
@@ -18,9 +18,9 @@ SLACK = 10
 
 def pytest_generate_tests(metafunc):
     devices = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
-    cases = [case for case in CASES if metafunc.config.getoption("--wide") or not case.wide]
+    cases = CASES + WIDE if metafunc.config.getoption("--wide") else CASES
     pairs = [(case, device) for device in devices for case in cases if device in case.devices]
-    ids = [f"{device}: {case.group}: {case.name}{' (wide)' * case.wide}" for case, device in pairs]
+    ids = [f"{device}: {case.group}: {case.name}" for case, device in pairs]
     metafunc.parametrize("case, device", [(case, torch.device(device)) for case, device in pairs], ids=ids)
 
 

@@ -34,7 +34,7 @@ def lookup(index: Tensor | None, ptr: Tensor | None = None, nodes: int = 0) -> S
     tensor = ptr if index is None else index
     assert tensor is not None
     key: Any = tensor.data_ptr(), tensor.shape, index is None, ptr is None or ptr.shape
-    if tensor.is_cuda:  # a structure is only known to be complete on the stream that built it
+    if tensor.is_cuda:  # torch reuses freed memory as soon as the stream that allocated it is done
         key = key, torch.cuda.current_stream(tensor.device)
     entry = _entries.pop(key, None)
     if entry is None or not entry[0].matches(index, ptr):

@@ -10,6 +10,7 @@ from gnnfast_kernels.buffers import Csr, Survey
 
 from .edges import Edges, Matrix, check_count
 from .normalise import diagonal_and_scales
+from .streams import StreamOrder
 
 # How many variants (sizes, directions, dtypes) a structure remembers before it starts afresh.
 VARIANTS = 12
@@ -33,6 +34,7 @@ class Structure(Edges):
         self.index, self.ptr, self.surveys, self.has_loops = index, ptr, surveys, has_loops
         self.tensor = tensor = ptr if index is None else index
         self.kernels, self.device = backend(tensor), tensor.device
+        self._streams = StreamOrder(self.device) if tensor.is_cuda else None
         self._rows: tuple[Tensor, ...] = ()
         self._csrs: dict[Any, Csr] = {}
         self._operands: dict[Any, Operands] = {}
@@ -90,9 +92,11 @@ class Structure(Edges):
 
     def csr(self, rows: int, flip: bool, skip_loops: bool, with_perm: bool) -> Csr:
         """Edges grouped by target, or by source if `flip`. The caller has checked the bounds."""
+        if self._streams:
+            self._streams.wait()
         key = rows, flip, skip_loops and self.has_loops, with_perm
         csr = self._csrs.get(key)
-        return _remember(self._csrs, key, self._build(*key)) if csr is None else csr
+        return self._remember(self._csrs, key, self._build(*key)) if csr is None else csr
 
     def _build(self, rows: int, flip: bool, skip_loops: bool, with_perm: bool) -> Csr:
         surveys = self.survey()
@@ -111,12 +115,14 @@ class Structure(Edges):
         return Csr(rows, entries, 1, rowptr, col)
 
     def operands(self, matrix: Matrix, weight: Tensor | None, dtype: torch.dtype) -> Operands:
+        if self._streams:
+            self._streams.wait()
         memo = self._operands
         if weight is not None:
             memo = next((known for own, known in self._weights if own is weight), {})
         key = matrix[1:], dtype
         operands = memo.get(key)
-        return _remember(memo, key, self._prepare(matrix, weight, dtype)) if operands is None else operands
+        return operands or self._remember(memo, key, self._prepare(matrix, weight, dtype))
 
     def _prepare(self, matrix: Matrix, weight: Tensor | None, dtype: torch.dtype) -> Operands:
         _, rows, cols, flip, skip_loops, fill, _, norm, transposed = matrix
@@ -150,9 +156,9 @@ class Structure(Edges):
         matrix = matrix if self.has_loops or not matrix.inherit else matrix._replace(inherit=False)
         return Operands(csr, ordered, *diagonal_and_scales(matrix, weight, degree, degree.is_cpu))
 
-
-def _remember(memo: dict[Any, Any], key: Any, value: Any) -> Any:
-    if len(memo) >= VARIANTS:
-        memo.clear()
-    memo[key] = value
-    return value
+    def _remember(self, memo: dict[Any, Any], key: Any, value: Any) -> Any:
+        if not self._streams and len(memo) >= VARIANTS:  # a captured CUDA graph may point to any of them
+            memo.clear()
+        if not self._streams or self._streams.built():
+            memo[key] = value
+        return value

@@ -19,6 +19,8 @@ from .swap import accelerate, become, report
 # The largest difference allowed, as a share of the reference's largest magnitude. The two sides add in
 # different orders, and PyG rounds half types after every addition.
 TOLERANCE = {torch.float64: 1e-10, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
+# Tensors are compared in parts of this many elements, so that the temporaries stay small.
+CHUNK = 1 << 22
 
 
 def relative_error(ours: Tensor | None, theirs: Tensor | None) -> tuple[float, float]:
@@ -26,12 +28,19 @@ def relative_error(ours: Tensor | None, theirs: Tensor | None) -> tuple[float, f
     if ours is None or theirs is None or ours.shape != theirs.shape or ours.dtype != theirs.dtype:
         return 0.0 if ours is theirs else torch.inf, 0.0
     tolerance = TOLERANCE.get(ours.dtype, 0.0)
-    ours, theirs = (each.detach().to_dense().cpu().double() for each in (ours, theirs))
-    equal = (ours == theirs) | (ours.isnan() & theirs.isnan())
-    if equal.all():
-        return 0.0, tolerance
-    error = (ours - theirs)[~equal].abs().max() / theirs.nan_to_num(0, 0, 0).abs().max()
-    return float(error.nan_to_num(torch.inf, torch.inf)), tolerance
+    wide = torch.promote_types(ours.dtype, torch.float32 if ours.is_floating_point() else torch.int64)
+    error = size = 0.0
+    parts = (each.detach().to_dense().reshape(-1).split(CHUNK) for each in (ours, theirs))
+    for mine, other in zip(*parts, strict=True):
+        if other.numel():
+            mine, other = mine.to(other.device, wide), other.to(wide)
+            equal = (mine == other) | (mine.isnan() & other.isnan())
+            gaps = (mine - other).abs().masked_fill_(equal, 0).nan_to_num_(torch.inf, torch.inf)
+            error, size = (
+                max(error, float(gaps.max())),
+                max(size, float(other.nan_to_num(0, 0, 0).abs().max())),
+            )
+    return 0.0 if error == 0 else error / size if size else torch.inf, tolerance
 
 
 def outputs_and_gradients(call: Callable[[], Any], wrt: Mapping[str, Tensor]) -> dict[str, Tensor | None]:

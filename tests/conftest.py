@@ -36,6 +36,12 @@ def device(request):
 @pytest.fixture(params=[*DEVICES, pytest.param("simulator", marks=pytest.mark.cuda_offline)])
 def backend(request, monkeypatch):
     """A device too. For the simulator it is the CPU, whose tensors then go to the CUDA kernels."""
+    if request.param != "cpu":
+
+        def poisoned(rows, width, dtype, like):
+            return like.new_full((rows, width), torch.nan if dtype.is_floating_point else -7, dtype=dtype)
+
+        monkeypatch.setattr("gnnfast_kernels.cuda.launch.empty", poisoned)
     if request.param != "simulator":
         return torch.device(request.param)
     from . import simulator

@@ -3,6 +3,7 @@
 import gc
 import pickle
 import weakref
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ import torch_geometric.nn as pyg
 
 import gnnfast
 from gnnfast import cache
+from gnnfast.streams import StreamOrder
 from gnnfast_kernels.cpu import memory
 
 from .support import CONVS, assert_close, pair, untidy
@@ -85,11 +87,37 @@ def test_an_entry_dies_with_its_tensor_and_stays_out_of_pickles():
         gc.enable()
 
 
+@pytest.mark.parametrize("name", CONVS)
+def test_a_loss_that_is_kept_holds_no_graph_after_backward(name):
+    layer, edge_index = pair(CONVS[name]())[0], untidy()
+    loss = layer(torch.randn(12, 4, requires_grad=True), edge_index).sum()
+    structure = weakref.ref(cache.lookup(edge_index))
+    del edge_index
+    loss.backward(retain_graph=True)
+    loss.backward()
+    assert structure() is None
+    with pytest.raises(RuntimeError, match="a second time"):
+        loss.backward()
+
+
 def test_the_cache_is_bounded(monkeypatch):
     monkeypatch.setattr(cache, "LIMIT_BYTES", 200_000)
     graphs = [untidy(12, 1000) for _ in range(50)]
     structures = [weakref.ref(cache.lookup(each)) for each in graphs]
     assert structures[-1]() is not None and sum(each() is not None for each in structures) <= 4
+
+
+def test_structure_built_on_one_cuda_stream_is_awaited_on_another(monkeypatch, launches):
+    first, second, capturing = Mock(), Mock(), Mock(return_value=True)
+    graph, x = gnnfast.Graph(untidy()), torch.randn(12, 4)
+    graph._edges._streams = StreamOrder(x.device)
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", capturing)
+    for stream, capturing.return_value in (first, True), (first, False), (first, False), (second, False):
+        monkeypatch.setattr(torch.cuda, "current_stream", Mock(return_value=stream))
+        gnnfast.spmm(graph, x)
+    assert launches.count("sort") == 2  # what the capture built was not kept
+    first.wait_event.assert_not_called()
+    second.wait_event.assert_called_once_with(first.record_event.return_value)
 
 
 def test_a_buffer_is_reused_only_when_nothing_refers_to_it():
@@ -115,6 +143,15 @@ def test_sizes_that_take_turns_settle_and_past_sizes_go():
     for rows in range(5000, 100_000, 5000):
         memory.empty(rows, 256, like.dtype, like)
     assert memory.idle_bytes() < 3 * 100_000 * 1024
+
+
+def test_a_reused_buffer_can_enter_a_reversible_block():
+    x, edge_index, grads = torch.randn(600, 64), untidy(600, 3000), []
+    block = pyg.models.GroupAddRev(pyg.SAGEConv(32, 32), num_groups=2)
+    for first, second in pair(torch.nn.ModuleList([pyg.GCNConv(64, 64), block])):
+        second(first(x, edge_index), edge_index).sum().backward()
+        grads.append(first.lin.weight.grad)
+    assert_close(*grads)
 
 
 def test_a_reused_buffer_can_be_stored_copied_and_shared(tmp_path):

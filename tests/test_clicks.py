@@ -85,7 +85,7 @@ def test_a_broken_file_is_explained(tmp_path, clicks, buys, message):
 @pytest.mark.parametrize("bad", ['"S', "S,1,2,3,4,5"])
 def test_a_fault_far_into_a_file_loses_no_rows_silently(tmp_path, bad):
     clicks = SAVED_AS["quotes"](CLICKS)
-    with pytest.raises(UserError, match="Row 70001|Line: 70001"):
+    with pytest.raises(UserError, match=r"Row 70001|Line: 70001"):
         load(tmp_path, clicks * 10_000 + CLICKS.replace("S", bad, 1) + clicks, BUYS)
 
 

@@ -51,8 +51,24 @@ def test_kernels_wait_for_earlier_work_on_the_current_stream(name):
     assert_same_results(found, results(theirs, x, graph.edge_index))
 
 
+def test_a_graph_that_is_first_used_on_another_stream_or_in_a_capture(name):
+    (ours, theirs), edge_index = pair(CONVS[name](), "cuda"), untidy(device="cuda")
+    x, graphs = torch.randn(12, 4, device="cuda"), [gnnfast.Graph(edge_index) for _ in range(2)]
+    results(ours, x, edge_index)  # compiles
+    torch.cuda.synchronize()
+    with torch.no_grad(), torch.cuda.graph(torch.cuda.CUDAGraph()):
+        ours(x, graphs[0])
+    with torch.no_grad(), torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(100_000_000)
+        ours(x, graphs[1])
+    for graph in reversed(graphs):
+        assert_same_results(results(ours, x, graph), results(theirs, x, edge_index))
+
+
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
-def test_a_device_that_is_not_the_current_one(name):
-    inputs = torch.randn(12, 4, device="cuda:1"), untidy(device="cuda:1")
-    assert_same_results(*(results(layer, *inputs) for layer in pair(CONVS[name](), "cuda:1")))
-    assert torch.cuda.current_device() == 0
+@pytest.mark.parametrize("current, device", [(1, "cuda:0"), (0, "cuda:1")])
+def test_a_device_that_is_not_the_current_one(name, current, device):
+    inputs = torch.randn(12, 4, device=device), untidy(device=device)
+    with torch.cuda.device(current):
+        assert_same_results(*(results(layer, *inputs) for layer in pair(CONVS[name](), device)))
+        assert torch.cuda.current_device() == current

@@ -26,6 +26,22 @@ def test_linear(launches, rows, depth, width, dtype, fused):
     assert launches.count("matmul") == (5 if fused else 3)
 
 
+@pytest.mark.parametrize("depth, density", [(7, 1), (470, 0.02)])
+def test_weight_gradients_are_contiguous(launches, depth, density):
+    x, weight = (torch.rand(4099, depth) < density).float(), torch.randn(64, depth, requires_grad=True)
+    assert torch.autograd.grad(linear(as_sparse(x, 64) or x, weight).sum(), weight)[0].is_contiguous()
+    assert {"matmul", "spmm"} & set(launches)
+
+
+@pytest.mark.parametrize("learnt", [0, 1])
+def test_a_factor_that_no_gradient_needs_may_be_changed(launches, learnt):
+    factors = [torch.ones(1201, 64), torch.ones(64, 64)]
+    out = linear(*[each.requires_grad_(k == learnt) for k, each in enumerate(factors)])
+    factors[learnt].detach().zero_()
+    out.sum().backward()
+    assert (factors[learnt].grad == (64, 1201)[learnt]).all() and "matmul" in launches
+
+
 def test_nan_passes_the_relu(launches):
     x, weight = torch.randn(1201, 64), torch.randn(64, 64)
     x[5, 3] = torch.nan

@@ -11,7 +11,7 @@ from ..adjacency import is_sparse
 from ..edges import Matrix
 from ..graph import Graph
 from ..ops.aggregate import aggregate, prepare_weight
-from ..ops.dense import as_sparse, linear
+from ..ops.dense import as_sparse, linear, transposed
 from ..ops.spmm import spmm
 from ..ops.sums import sum_neighbours
 from .base import DropIn, check_width, parameters_of
@@ -65,7 +65,7 @@ class GCNConv(DropIn, Conv, torch_geometric.nn.GCNConv):
             weight = parameters[0]
             check_width(x, weight.shape[1])
             if x.layout != torch.strided:
-                h = self.lin(x) if x.requires_grad else spmm(x, weight.t())
+                h = self.lin(x) if x.requires_grad else spmm(x, transposed(weight))
             elif (nonzeros := as_sparse(x, weight.shape[0])) is None and aggregates_first(matrix, x, weight):
                 return linear(sum_neighbours(matrix, x, edge_weight), weight, bias)
             else:

@@ -44,4 +44,4 @@ def _pool(x: Tensor, batch: Tensor | None, size: int | None, reduce: str) -> Ten
     if batch is not None:
         return scatter(x, batch, dim, size, reduce)
     whole = torch.sum if reduce == "sum" else torch.mean if reduce == "mean" else torch.amax
-    return whole(x, dim, keepdim=x.dim() <= 2)
+    return whole(x, dim, keepdim=x.dim() <= 2).clone()  # amax saves its result, which the caller may change

@@ -66,7 +66,7 @@ def linear(
     """x @ weight.T + other @ other_weight.T + bias, then a ReLU if asked. The inputs are matrices."""
     if isinstance(x, tuple):
         addend = None if other is None or other_weight is None else linear(other, other_weight)
-        out = sum_neighbours(x[0], weight.t(), x[1], bias, addend)
+        out = sum_neighbours(x[0], transposed(weight), x[1], bias, addend)
     elif _on_kernels(x, weight, bias, other, other_weight):
         return _linear(x, weight, bias, other, other_weight, relu)
     else:
@@ -74,6 +74,11 @@ def linear(
         if other is not None and other_weight is not None:
             out = out.addmm(other, other_weight.t())
     return out.relu() if relu else out
+
+
+def transposed(weight: Tensor) -> Tensor:
+    """weight.t(), by way of a flat view, so that the gradient comes back contiguous, as from a Linear."""
+    return weight.flatten().view(weight.shape).t()
 
 
 def _on_kernels(x: Tensor, weight: Tensor, *others: Tensor | None) -> bool:
@@ -91,7 +96,16 @@ class Linear(torch.autograd.Function):
         ctx: Any, x: Tensor, weight: Tensor, bias: Any, other: Any, other_weight: Any, relu: bool
     ) -> Tensor:
         out = matmul(x, weight.t(), bias, other, None if other is None else other_weight.t(), relu)
-        ctx.save_for_backward(x, weight, other, other_weight, out if relu else None)
+        # Each factor serves only its partner's gradient. What is not saved may be changed in place.
+        needed = ctx.needs_input_grad
+        factors = (
+            (x, needed[1]),
+            (weight, needed[0]),
+            (other, needed[4]),
+            (other_weight, needed[3]),
+            (out, relu),
+        )
+        ctx.save_for_backward(*[each if used else None for each, used in factors])
         return out
 
     @staticmethod
@@ -105,7 +119,7 @@ class Linear(torch.autograd.Function):
             times, outer = matmul, transposed_matmul
             if out is not None:
                 grad = _relu_backward.grad_input(
-                    grad, out, 0, grad_input=cpu.empty(len(out), len(weight), out.dtype, out)
+                    grad, out, 0, grad_input=cpu.empty(out.shape[0], out.shape[1], out.dtype, out)
                 )
             grad = cpu.ready(grad)
         elif out is not None:

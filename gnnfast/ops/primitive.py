@@ -40,19 +40,28 @@ def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
     return super(torch.autograd.Function, function).apply  # type: ignore[misc]
 
 
+def take_state(ctx: Any) -> Any:
+    """`ctx.state`, which then goes with the saved tensors, so that a loss that is kept holds no graph."""
+    state = ctx.state
+    if not torch._C._autograd._get_current_graph_task_keep_graph():
+        del ctx.state
+    return state
+
+
 def define(name: str, primitive: type[Primitive]) -> Callable[..., Any]:
     """Register the operator gnnfast::`name`, and return the function that takes the right route."""
     kernel, plain, gradients = primitive.kernel, primitive.plain, primitive.gradients
 
     def forward(ctx: Any, matrix: Matrix, *inputs: Any) -> Any:
         output = kernel(matrix, *inputs)
-        ctx.matrix = matrix
+        ctx.state = matrix
         ctx.save_for_backward(*primitive.saved(ctx, inputs, output))
         return output
 
     def backward(ctx: Any, grad: Tensor, *_: Any) -> tuple[Tensor | None, ...]:
         assert gradients is not None
-        return None, *gradients(ctx.matrix, ctx.saved_tensors, ctx.needs_input_grad[1:], grad)
+        saved = ctx.saved_tensors
+        return None, *gradients(take_state(ctx), saved, ctx.needs_input_grad[1:], grad)
 
     primitive.forward, primitive.backward = staticmethod(forward), staticmethod(backward)  # type: ignore[method-assign]
     apply, operator = bare_apply(primitive), _register(name, primitive)

@@ -10,7 +10,7 @@ from gnnfast_kernels import backend
 from gnnfast_kernels.buffers import ACCUMULATOR, Csr
 
 from ..route import DIRECT, route
-from .primitive import bare_apply
+from .primitive import bare_apply, take_state
 
 # The activations that can be fused, each with its backward in terms of its output.
 DERIVATIVES = {
@@ -45,7 +45,7 @@ class KeepBest(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Any, grad_best: Any, *_: Any) -> tuple[Tensor | None, ...]:
-        (x, weight, best), (derivative, multiplier, kept, label, norm) = ctx.saved_tensors, ctx.state
+        (x, weight, best), (derivative, multiplier, kept, label, norm) = ctx.saved_tensors, take_state(ctx)
         kernels, count = backend(x), kept.shape[0]
         grad = x.new_zeros(count, x.shape[1]) if grad is None else grad
         # Kernels serve if nothing is going to differentiate or trace this pass.

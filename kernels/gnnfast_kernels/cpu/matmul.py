@@ -127,7 +127,7 @@ def transposed_matmul(a: Tensor, b: Tensor) -> Tensor:
     """a.T @ b for two tall matrices."""
     (depth, rows), width = a.shape, b.shape[1]
     if width < min(rows, 16):  # vectors run along the rows of b
-        return transposed_matmul(b, a).t()
+        return transposed_matmul(b, a).t().contiguous()
     b = _checked(b, a, depth, width)
     part = max(PART, 4 * min(rows, width))  # the parts' results are much smaller than the inputs
     parts = -(-depth // part)

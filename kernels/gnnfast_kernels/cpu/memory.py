@@ -7,6 +7,8 @@ whoever pops a block from the dictionary owns it.
 
 import weakref
 from collections import deque
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -34,7 +36,16 @@ def empty(rows: int, width: int, dtype: torch.dtype, like: Tensor) -> Tensor:
     lease = block[start : start + size]
     watcher = weakref.ref(lease, _give_back)
     _leases[id(watcher)] = watcher, block, start
-    return torch.frombuffer(lease, dtype=dtype).resize_(rows, width)
+    out = torch.frombuffer(lease, dtype=dtype).resize_(rows, width)
+    storage = out.untyped_storage()
+    vars(storage)["resize_"] = partial(_resize, weakref.ref(storage))
+    return out
+
+
+def _resize(reference: Any, size: int) -> torch.UntypedStorage:
+    """Leased memory cannot change its size. PyG's reversible layers shrink their input's and restore it."""
+    storage = reference()
+    return storage if size <= storage.nbytes() else torch.UntypedStorage.resize_(storage, size)
 
 
 def ready(x: Tensor) -> Tensor:

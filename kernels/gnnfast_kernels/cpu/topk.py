@@ -65,7 +65,7 @@ def build_topk(dtype: torch.dtype) -> Body:
 
 
 def topk(graphs: Csr, score: Tensor, ends: Tensor) -> tuple[Tensor, Tensor]:
-    """The best nodes of each graph g, up to place ends[g] of one list; best first, lower index first in a tie.
+    """The best nodes of each graph g, up to place ends[g] of a list: best first, lower index first in a tie.
 
     Also returns each node's place in that list, or -1. `score` is float32 or float64.
     """

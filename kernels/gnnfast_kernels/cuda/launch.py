@@ -106,7 +106,8 @@ def _stream(handle: int, device: int) -> Any:
 def start(kernel: tuple[Any, ...], blocks: int, block: tuple[int, int], arguments: tuple[Any, ...]) -> None:
     device = next(each for each in arguments if isinstance(each, Tensor)).get_device()
     values = [0 if each is None else each if type(each) is int else each.data_ptr() for each in arguments]
-    with cuda.gpus[device]:
+    # Numba drops the thread's context when it first meets a device that is not the current one.
+    with torch.cuda.device(device), cuda.gpus[device]:
         stream = _stream(torch.cuda.current_stream(device).cuda_stream, device)
         _compiled(kernel, device)[max(blocks, MIN_BLOCKS), block, stream](*values)
 
