@@ -66,7 +66,7 @@ def results(function, *inputs):
         else each
         for each in inputs
     ]
-    wrt = {f"input {k}": each for k, each in enumerate(inputs) if getattr(each, "requires_grad", False)}
+    wrt = {f"input {k}": each for k, each in enumerate(inputs) if getattr(each, "requires_grad", 0) is True}
     wrt.update(function.named_parameters() if isinstance(function, torch.nn.Module) else ())
     return outputs_and_gradients(lambda: function(*inputs), wrt)
 

@@ -63,7 +63,7 @@ class SAGEConv(DropIn, Conv, torch_geometric.nn.SAGEConv):
                 if counts[k] is not None and counts[k] != found:
                     raise ValueError(f"Encountered features for {found} nodes, but expected size {counts[k]}")
                 counts[k] = found
-        return counts[self.flow == "source_to_target"]
+        return counts[1 if self.flow == "source_to_target" else 0]
 
     def _convolve(self, matrix: Matrix, edge_weight: Tensor | None, x: Tensor, root: Tensor | None) -> Tensor:
         reductions = self._reductions() or []
