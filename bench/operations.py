@@ -21,7 +21,8 @@ def with_backward(calls, x, backward):
     if not backward:
         return calls
     x.requires_grad_()
-    upstream = torch.randn_like(calls["gnnfast"]())
+    out = calls["gnnfast"]()
+    upstream = torch.randn_like(out) * (out != 0)  # DGL sends an empty maximum's gradient to node 0
 
     def both(call):
         out = call()
