@@ -129,18 +129,20 @@ def test_a_buffer_is_reused_only_when_nothing_refers_to_it():
     assert other.data_ptr() != address and torch.equal(torch.from_numpy(kept), expected[5:])
     del kept
     assert gnnfast.spmm(graph, x).data_ptr() == address
-    assert memory._idle
+    assert memory.idle_bytes() > 0
     gnnfast.clear_cache()
-    assert not memory._idle
+    assert memory.idle_bytes() == 0
 
 
-def test_idle_buffers_are_bounded():
+def test_sizes_that_take_turns_settle_and_past_sizes_go():
     like = torch.zeros(1)
-    for rows, most in (1000, 64), (100_000, 1), (2_000_000, 0):
-        gnnfast.clear_cache()
-        buffers = [memory.empty(rows, 256, like.dtype, like) for _ in range(100 if most > 1 else 2)]
-        del buffers
-        assert (most + 1) // 2 <= len(memory._idle) <= most
+    for _ in range(3):
+        for rows in 1000, 4000:
+            memory.empty(rows, 256, like.dtype, like)
+    assert len(memory._idle) == 2
+    for rows in range(5000, 100_000, 5000):
+        memory.empty(rows, 256, like.dtype, like)
+    assert memory.idle_bytes() < 3 * 100_000 * 1024
 
 
 def test_a_reused_buffer_can_enter_a_reversible_block():

@@ -6,6 +6,7 @@ whoever pops a block from the dictionary owns it.
 """
 
 import weakref
+from collections import deque
 from functools import partial
 from typing import Any
 
@@ -15,16 +16,16 @@ from torch import Tensor
 
 # Smaller buffers come from malloc's heap, which recycles them itself.
 SMALLEST = 128 << 10
-# Idle blocks add to a step's peak memory. They may hold this much, or half as much again as the largest.
-# Keeping them all makes a large training step 3% to 10% faster and its peak a quarter higher.
-IDLE_LIMIT = 64 << 20
-# No larger block is kept.
-LARGEST = 1 << 30
+# The most that idle blocks may hold: the temporaries of a step on a million nodes at width 128.
+# They add to a step's peak memory, but without them its time depends on how fast fresh pages come.
+IDLE_LIMIT = 2 << 30
 CACHE_LINE = 64
 
 # By size and identity, oldest first: each block with its first aligned byte.
 _idle: dict[tuple[int, int], tuple[np.ndarray, int]] = {}
 _leases: dict[int, tuple[weakref.ref, np.ndarray, int]] = {}
+_freed: deque[int] = deque(maxlen=16)  # the sizes of the latest
+_held = 0  # the size of all blocks when the last was allocated
 
 
 def empty(rows: int, width: int, dtype: torch.dtype, like: Tensor) -> Tensor:
@@ -56,28 +57,37 @@ def ready(x: Tensor) -> Tensor:
 
 
 def _take(size: int) -> tuple[np.ndarray, int]:
+    global _held
     most = size + size // 2
     for key in reversed([*_idle]):
         if size <= key[0] <= most and (found := _idle.pop(key, None)):
             return found
+    # Free as much as is about to be allocated, so that blocks of past sizes do not pile up. But if a block
+    # of this size was freed lately, the sizes come in a cycle, and all of them are needed.
+    if not any(size <= each <= most for each in _freed.copy()):
+        release(size)
     # The spare eighth is not touched until a slightly larger batch needs it. NumPy asks for huge pages.
     block = np.empty(size + size // 8, np.uint8)
+    _held = block.size + idle_bytes() + sum([each[1].size for each in [*_leases.values()]])
     return block, -block.ctypes.data % CACHE_LINE
 
 
 def _give_back(watcher: weakref.ref) -> None:
     _, block, start = _leases.pop(id(watcher))
-    if block.size <= LARGEST:
-        _idle[block.size, id(block)] = block, start
-    sizes = [size for size, _ in [*_idle]]
-    if (total := sum(sizes)) > IDLE_LIMIT:
-        release(total - max(IDLE_LIMIT, max(sizes) * 3 // 2))
+    _idle[block.size, id(block)] = block, start
+    if _held > IDLE_LIMIT:
+        release(idle_bytes() - IDLE_LIMIT)
+
+
+def idle_bytes() -> int:
+    return sum([size for size, _ in [*_idle]])
 
 
 def release(size: float = float("inf")) -> None:
     """Free at least `size` bytes of idle blocks, oldest first, or all that there are."""
-    for key in [*_idle]:
+    for key, (block, _) in _idle.copy().items():
         if size <= 0:
             break
         _idle.pop(key, None)
-        size -= key[0]
+        _freed.append(block.size)
+        size -= block.size
