@@ -36,6 +36,9 @@ def spmm(
 ):
     edge_index, nodes = inputs.graph(graph)
     edge_index, x = edge_index.to(device), torch.randn(nodes, width, device=device, dtype=dtype)
+    if reduce == "max":  # no two nodes tie, since the peers give a tie's gradient to the first only
+        shifts = torch.randint(nodes, (width,), device=device)
+        x = ((torch.randperm(nodes, device=device)[:, None] + shifts) % nodes - nodes // 2 + 0.5).to(dtype)
     weight = torch.rand(edge_index.shape[1], device=device, dtype=dtype) if weighted else None
     adj = peers.csr(edge_index, nodes, weight, dtype, torch.int32)
     rowptr, col, values = adj.crow_indices(), adj.col_indices(), adj.values()
