@@ -24,16 +24,21 @@ def race(
 ) -> dict[str, float]:
     """The median seconds per call. The calls take turns, so that noise falls on all alike.
 
-    A turn lasts about `spell` seconds, or one call if that is longer. The calls should be warm.
+    A turn lasts about `spell` seconds, or one call if that is longer. A short call is first made untimed,
+    since waking threads that slept through another's turn can take milliseconds. Make each once beforehand.
     """
     times = {name: [seconds(call, device)] for name, call in calls.items()}
-    repeats = {name: int(spell / first) + 1 for name, (first,) in times.items()}
-    for name in calls:
-        if repeats[name] > 1:
+    repeats = dict.fromkeys(calls, 1)
+    for name, call in calls.items():
+        if times[name][0] < spell:
             times[name].clear()
+            call()
+            repeats[name] = int(spell / seconds(call, device)) + 1
     for _ in range(rounds):
         for name, call in calls.items():
             if len(times[name]) < rounds:
+                if repeats[name] > 1:
+                    call()
                 times[name].append(seconds(call, device, repeats[name]))
     return {name: statistics.median(each) for name, each in times.items()}
 
