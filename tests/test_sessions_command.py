@@ -2,6 +2,7 @@
 
 import re
 import socket
+import textwrap
 
 import numpy as np
 import pytest
@@ -102,6 +103,26 @@ def test_two_processes_have_the_gradients_of_one(tmp_path):
 def test_the_command_under_torchrun():
     out = torchrun("-m", "gnnfast", "sessions", "--sample=2000", "--epochs=1")
     assert out.count("Epoch 1: loss") == out.count("Baseline") == 1
+
+
+def test_no_wrapper_outlives_the_process_group(tmp_path):
+    """One that does can deadlock when it is freed."""
+    (tmp_path / "run.py").write_text(
+        textwrap.dedent("""
+        import gc
+        import torch
+        from gnnfast.demos.cli import main
+
+        def destroy(really=torch.distributed.destroy_process_group):
+            kinds = [type(each) for each in gc.get_objects()]
+            print(f"[{kinds.count(torch.nn.parallel.DistributedDataParallel)} alive]")
+            really()
+
+        torch.distributed.destroy_process_group = destroy
+        main(["sessions", "--sample=500", "--epochs=1"])
+        """)
+    )
+    assert torchrun(tmp_path / "run.py").count("[0 alive]") == 2
 
 
 if __name__ == "__main__":

@@ -50,17 +50,8 @@ def run(options: Namespace) -> None:
         say(f"{source}: {len(used):,} sessions, {buying:,} buying, {sessions.num_items:,} items")
         torch.manual_seed(options.seed)
         model = PurchaseModel(sessions.num_items).to(device)
-        torch.manual_seed(options.seed + _place()[0])  # each process drops other units
-        trainee = DistributedDataParallel(model) if dist.is_initialized() else model
-        optimiser = adam(model)
-        for epoch in range(1, options.epochs + 1):
-            order = batches(random.permutation(parts["train"]), options.batch_size)
-            bar = tqdm(order, desc=f"Epoch {epoch}", unit="batch", leave=False, disable=not leads)
-            loss = sum(step(trainee, optimiser, sessions, chosen) for chosen in bar) / len(parts["train"])
-            scores = {
-                name: predict(model, sessions, part, options.batch_size) for name, part in parts.items()
-            }
-            say(f"Epoch {epoch}: loss {sum(_gather(float(loss))):.4f}, AUC {_aucs(sessions, parts, scores)}")
+        for line in train(model, sessions, parts, random, options):
+            say(line)
         lengths = {name: sessions.clicks[part] for name, part in parts.items()}
         say(f"Baseline, session length: AUC {_aucs(sessions, parts, lengths)}")
     if leads and options.save:
@@ -69,6 +60,28 @@ def run(options: Namespace) -> None:
         print(f"Wrote {options.save}")
     if leads and options.compare:
         print(compare(model, sessions, batches(parts["train"], options.batch_size)[:COMPARED_BATCHES]))
+
+
+def train(
+    model: Module,
+    sessions: Sessions,
+    parts: dict[str, np.ndarray],
+    random: np.random.Generator,
+    options: Namespace,
+) -> Iterator[str]:
+    """Run the epochs, and yield a line about each."""
+    rank = _place()[0]
+    torch.manual_seed(options.seed + rank)  # each process drops other units
+    # The wrapper must die before the process group is destroyed. As the group's last owner, it would hold
+    # the GIL while it joins gloo's threads, which need the GIL to free their tensors.
+    trainee = DistributedDataParallel(model) if dist.is_initialized() else model
+    optimiser = adam(model)
+    for epoch in range(1, options.epochs + 1):
+        order = batches(random.permutation(parts["train"]), options.batch_size)
+        bar = tqdm(order, desc=f"Epoch {epoch}", unit="batch", leave=False, disable=rank > 0)
+        loss = sum(step(trainee, optimiser, sessions, chosen) for chosen in bar) / len(parts["train"])
+        scores = {name: predict(model, sessions, part, options.batch_size) for name, part in parts.items()}
+        yield f"Epoch {epoch}: loss {sum(_gather(float(loss))):.4f}, AUC {_aucs(sessions, parts, scores)}"
 
 
 def split(
@@ -133,7 +146,7 @@ def _aucs(sessions: Sessions, parts: dict[str, np.ndarray], scores: dict[str, np
 def compare(trained: PurchaseModel, sessions: Sessions, timed: list[np.ndarray]) -> str:
     """A table of the time per training step with PyG's layers and with ours, from the same weights."""
 
-    def train(model: Module, optimiser: torch.optim.Optimizer) -> None:
+    def steps(model: Module, optimiser: torch.optim.Optimizer) -> None:
         for chosen in timed:
             step(model, optimiser, sessions, chosen)
 
@@ -143,7 +156,7 @@ def compare(trained: PurchaseModel, sessions: Sessions, timed: list[np.ndarray])
         ("gnnfast", PurchaseModel(sessions.num_items)),
     ):
         model.to(device).load_state_dict(trained.state_dict())
-        calls[name] = partial(train, model, adam(model))
+        calls[name] = partial(steps, model, adam(model))
         calls[name]()
     times = race(calls, device, rounds=3)
     rows = [
@@ -163,10 +176,8 @@ def process_group(device: torch.device) -> Iterator[torch.device]:
         device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
         torch.cuda.set_device(device)
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
-    try:
-        yield device
-    finally:
-        dist.destroy_process_group()
+    yield device
+    dist.destroy_process_group()  # not after an error, whose traceback keeps the model's wrapper alive
 
 
 def _place() -> tuple[int, int]:
