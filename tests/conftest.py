@@ -8,6 +8,7 @@ import torch
 
 import gnnfast
 import gnnfast_kernels
+from gnnfast.ops import short
 from gnnfast_kernels.cpu import launch, memory
 
 DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
@@ -26,16 +27,21 @@ def fresh_start(monkeypatch):
         return out
 
     monkeypatch.setattr(launch, "empty", poisoned)
+    monkeypatch.setattr("gnnfast_kernels.cpu.short.empty", poisoned)
 
 
-@pytest.fixture(params=DEVICES)
-def device(request):
-    return torch.device(request.param)
+@pytest.fixture(params=[*DEVICES, "cpu-as-if-large"])
+def device(request, monkeypatch):
+    """Most tests' graphs are small enough for the short cut, so the CPU runs them without it too."""
+    if request.param == "cpu-as-if-large":
+        monkeypatch.setattr(short, "SHORT_WORK", 0)
+    return torch.device(request.param.split("-")[0])
 
 
 @pytest.fixture(params=[*DEVICES, pytest.param("simulator", marks=pytest.mark.cuda_offline)])
 def backend(request, monkeypatch):
     """A device too. For the simulator it is the CPU, whose tensors then go to the CUDA kernels."""
+    monkeypatch.setattr(short, "SHORT_WORK", 0)
     if request.param != "cpu":
 
         def poisoned(rows, width, dtype, like):

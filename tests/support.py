@@ -50,6 +50,11 @@ def naive_spmm(edge_index, x, weight=None, reduce="sum"):
     return reduce_rows(messages, edge_index[1], len(x), reduce).to(x.dtype)
 
 
+def summed(launches):
+    """Whether a kernel that sums over edges ran."""
+    return "spmm" in launches or "short" in launches
+
+
 def assert_close(ours, theirs, name="result", tolerance=None):
     error, _ = relative_error(ours, theirs)
     tolerance = tolerance or TOLERANCE.get(getattr(ours, "dtype", None), 0)

@@ -11,7 +11,7 @@ from gnnfast import accelerate, report
 from gnnfast.demos.cli import main
 from gnnfast_kernels import cpu
 
-from .support import assert_agree, assert_close, pair, untidy
+from .support import assert_agree, assert_close, pair, summed, untidy
 
 MODELS = {
     "GCN": lambda: pyg.GCN(4, 7, 3, 3, norm="batch_norm", jk="cat"),
@@ -43,7 +43,7 @@ def test_pygs_models(device, launches, name):
     ours, theirs = pair(MODELS[name]().double().eval(), device)
     x, edge_index = torch.randn(12, 4, device=device).double(), untidy(device=device)
     assert_agree(ours, theirs, x, edge_index)
-    assert "spmm" in launches and set(report(ours, x, edge_index).values()) == {"kernels"}
+    assert summed(launches) and set(report(ours, x, edge_index).values()) == {"kernels"}
     ours.load_state_dict(theirs.state_dict(), strict=True)
     theirs.load_state_dict(ours.state_dict(), strict=True)
 
@@ -64,7 +64,7 @@ def test_heterogeneous_models(device, launches, how):
         for each in RELATIONS
     }
     assert_agree(ours, theirs, x, edges)
-    assert "spmm" in launches
+    assert summed(launches)
 
 
 def test_the_model_stays_the_same_object_graph():

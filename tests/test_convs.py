@@ -12,7 +12,17 @@ from torch_geometric.utils import to_torch_coo_tensor, to_torch_csr_tensor
 import gnnfast
 from gnnfast.nn.max_pool_sage import PygMaxPoolSAGEConv
 
-from .support import CONVS, LAYERS, assert_agree, assert_close, assert_same_results, pair, results, untidy
+from .support import (
+    CONVS,
+    LAYERS,
+    assert_agree,
+    assert_close,
+    assert_same_results,
+    pair,
+    results,
+    summed,
+    untidy,
+)
 
 GCN_OPTIONS = [
     {}, {"improved": True}, {"cached": True}, {"add_self_loops": False}, {"normalize": False},
@@ -50,7 +60,7 @@ def test_gcn(device, launches, options, weighted, widths):
     weight = torch.rand(edge_index.shape[1], device=device) + 0.1 if weighted else None
     x = torch.randn(12, widths[0], device=device)
     assert_agree(*pair(pyg.GCNConv(*widths, **options), device), x, edge_index, weight)
-    assert "spmm" in launches
+    assert summed(launches)
 
 
 @pytest.mark.parametrize("widths", [(7, 3), (3, 7)], ids=str)
@@ -58,7 +68,7 @@ def test_gcn(device, launches, options, weighted, widths):
 def test_sage(device, launches, options, widths):
     x = torch.randn(12, widths[0], device=device)
     assert_agree(*pair(pyg.SAGEConv(*widths, **options), device), x, untidy(device=device))
-    assert "spmm" in launches
+    assert summed(launches)
 
 
 @pytest.mark.parametrize("aggr", ["mean", "max"])
@@ -71,7 +81,7 @@ def test_sage_on_a_bipartite_graph(device, launches, root, size, aggr):
         for layer in pair(pyg.SAGEConv((7, 4), 3, aggr, root_weight=root), device)
     )
     assert_agree(ours, theirs, *features[: 1 + root], *[None] * (not root))
-    assert "spmm" in launches
+    assert summed(launches)
 
 
 @pytest.mark.parametrize(
@@ -81,7 +91,7 @@ def test_sage_on_a_bipartite_graph(device, launches, root, size, aggr):
 def test_large_enough_for_threads_and_reused_buffers(device, launches, make, widths):
     x = torch.randn(1501, widths[0], device=device).double()
     assert_agree(*pair(make(*widths).double(), device), x, untidy(1501, 9000, 2100, device))
-    assert "spmm" in launches
+    assert summed(launches)
 
 
 @pytest.mark.parametrize("form", [gnnfast.Graph, EdgeIndex, torch.Tensor.int])
@@ -101,7 +111,7 @@ def test_sparse_adjacency(device, launches, name, form):
     edge_index = untidy(device=device)
     adj = form(edge_index, torch.rand(edge_index.shape[1], device=device), 12)
     assert_agree(*pair(CONVS[name](), device), torch.randn(12, 4, device=device), adj)
-    assert "spmm" in launches
+    assert summed(launches)
 
 
 @pytest.mark.parametrize("weighted", [False, True])
@@ -113,7 +123,7 @@ def test_torch_sparse(device, launches, make, weighted):
     value = torch.rand(len(row), device=device) if weighted else None
     adj = pytest.importorskip("torch_sparse").SparseTensor(row, None, col, value, (12, 12))
     assert_agree(*pair(make(), device), torch.randn(12, 4, device=device), adj)
-    assert "spmm" in launches
+    assert summed(launches)
 
 
 @pytest.mark.parametrize("name", CONVS)
@@ -123,7 +133,7 @@ def test_a_batch_of_feature_matrices(device, launches, name):
     assert_agree(
         lambda x: ours(x, edge_index), lambda x: torch.stack([theirs(each, edge_index) for each in x]), x
     )
-    assert "spmm" in launches
+    assert summed(launches)
 
 
 @pytest.mark.parametrize("make", [pyg.GCNConv, pyg.SAGEConv, lambda a, b: pyg.SAGEConv(a, b, "max")])
@@ -171,7 +181,7 @@ def test_lazy_widths(device, launches, cls):
         layer = getattr(module, cls)(-1, 3).to(device)
         outs.append([layer(x, edge_index) for _ in range(2)])
     torch.testing.assert_close(*outs)
-    assert launches.count("spmm") == 2
+    assert launches.count("spmm") + launches.count("short") == 2
 
 
 @pytest.mark.parametrize("nodes", [0, 3])

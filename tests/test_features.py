@@ -16,7 +16,7 @@ from torch_geometric.explain.algorithm.utils import clear_masks, set_masks
 
 import gnnfast
 
-from .support import CONVS, LAYERS, assert_agree, assert_close, pair, untidy
+from .support import CONVS, LAYERS, assert_agree, assert_close, pair, summed, untidy
 
 
 def first(out):
@@ -203,7 +203,7 @@ def test_a_changed_linear_is_called(device, launches, x, edge_index, name, part,
         else:
             parametrize.register_parametrization(linear, "weight", torch.nn.Tanh())
     assert_agree(*layers, x, edge_index)
-    assert "spmm" in launches
+    assert summed(launches)
 
 
 @pytest.mark.parametrize("cls", ["GCNConv", "SAGEConv"])

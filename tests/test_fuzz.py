@@ -144,7 +144,7 @@ def evaluate(case, function, module, dtype):
     leaves = [each.requires_grad_() for each in leaves] + list(module.parameters() if module else ())
     outs = function(x, weight, case.edge_index, case.batch)
     outs = [each for each in (outs if isinstance(outs, tuple) else [outs]) if each is not None]
-    if not case.smooth and case.dtype != torch.float64:
+    if (not case.smooth and case.dtype != torch.float64) or not torch.is_grad_enabled():
         return outs
     upstream = torch.Generator().manual_seed(0)
     loss = sum((each * torch.randint(-2, 3, each.shape, generator=upstream).to(each)).sum() for each in outs)
@@ -161,7 +161,9 @@ def run(seed, device):
         return
     expected = evaluate(case, theirs, case.modules[1], torch.float64)
     case.edge_index = case.pick(case.edge_index, case.edge_index.int())
-    found = evaluate(case, ours, case.modules[0], case.dtype)
+    with torch.set_grad_enabled(case.pick(False, True, True, True)):
+        found = evaluate(case, ours, case.modules[0], case.dtype)
+        expected = expected if torch.is_grad_enabled() else expected[: len(found)]
     scale = max(
         [1.0]
         + [

@@ -134,7 +134,7 @@ def test_other_processors(name, features, bits):
         import sys, pytest
         from gnnfast_kernels.cpu import launch
         assert launch.VECTOR_BYTES * 8 == {bits}
-        files = ["tests/test_kernels.py", "tests/test_dense.py"]
+        files = ["tests/test_kernels.py", "tests/test_dense.py", "tests/test_short.py"]
         sys.exit(pytest.main(["-q", "-k", "not simulator and not cuda", *files]))
     """
     assert " passed" in run_code(code, NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES=features)

@@ -9,7 +9,7 @@ from torch_geometric import Index, utils
 
 import gnnfast
 
-from .support import REDUCTIONS, assert_agree
+from .support import REDUCTIONS, assert_agree, summed
 
 POOLS = ["global_add_pool", "global_mean_pool", "global_max_pool"]
 
@@ -24,7 +24,7 @@ def test_scatter_along_any_dimension(device, launches, shape, dim, reduce):
         partial(each, index=index, dim=dim, reduce=reduce) for each in (gnnfast.scatter, utils.scatter)
     )
     assert_agree(*functions, torch.randn(shape, device=device))
-    assert "spmm" in launches
+    assert summed(launches)
 
 
 @pytest.mark.parametrize(
@@ -39,7 +39,7 @@ def test_other_reductions_and_types_go_to_pyg(device, reduce, dtype):
 def test_segment(device, launches, reduce):
     ptr = torch.tensor([0, 3, 3, 9], device=device)
     assert_agree(gnnfast.segment, utils.segment, torch.randn(9, 7, 1, device=device), ptr, reduce)
-    assert "spmm" in launches
+    assert summed(launches)
 
 
 @pytest.mark.parametrize("size", [None, 0, 3])
@@ -72,4 +72,4 @@ def test_global_pools(device, launches, name, batch, size, shape):
     assert_agree(
         getattr(gnnfast.nn, name), getattr(pyg, name), torch.randn(shape, device=device), batch, size
     )
-    assert batch is None or "spmm" in launches
+    assert batch is None or summed(launches)

@@ -5,6 +5,7 @@ import platform
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numba
@@ -27,7 +28,7 @@ from .errors import UserError
 
 # Enough to use every thread, with a hub and a graph that are long enough to be split.
 NODES, EDGES, HUB, GRAPHS, WORDS = 1200, 12_000, 5000, 40, 300
-# An odd width, and one that takes several tiles on any processor.
+# An odd width that is small enough for the short cut, and one that takes several tiles on any processor.
 WIDTHS = 7, 464
 
 # A case is a name, and two functions of the tensors that follow: ours and the reference.
@@ -115,14 +116,14 @@ def operations(device: torch.device) -> Iterator[Case]:
                         partial(by_pyg, reduce=reduce),
                         inputs,
                     )
-    src = [torch.randn(count, WIDTHS[0], device=device)]
-    for reduce in "sum", "mean", "max", "min":
+    for width, reduce in product(WIDTHS, ("sum", "mean", "max", "min")):
+        src = [torch.randn(count, width, device=device)]
         ours, theirs = (
             partial(f, index=target, dim_size=NODES, reduce=reduce) for f in (scatter, utils.scatter)
         )
-        yield f"scatter {reduce}", ours, theirs, src
+        yield f"scatter {reduce}, width {width}", ours, theirs, src
         yield (
-            f"segment {reduce}",
+            f"segment {reduce}, width {width}",
             partial(segment, ptr=ptr, reduce=reduce),
             partial(utils.scatter, index=target.sort().values, dim_size=NODES, reduce=reduce),
             src,
@@ -155,6 +156,8 @@ def layers(device: torch.device) -> Iterator[Case]:
     yield pair("GCNConv, sparse features", pyg.GCNConv(WORDS, 16), [], x=words)
     for aggr in "mean", "max", ["sum", "min"]:
         yield pair(f"SAGEConv {aggr}", pyg.SAGEConv(width, 16, aggr), [x])
+    yield pair("SAGEConv max, constant input", pyg.SAGEConv(width, 16, "max"), [], x=x)
+    yield pair("SAGEConv mean, sparse features", pyg.SAGEConv(WORDS, 16), [], x=words)
     yield pair("MaxPoolSAGEConv", PygMaxPoolSAGEConv(width, 16), [x])
     # Scores that are far apart, so that rounding cannot change their order.
     pool = pyg.TopKPooling(width, 0.6).to(device)

@@ -9,11 +9,11 @@ from torch import Tensor
 from torch_geometric.typing import Adj, OptPairTensor, Size
 
 from ..adjacency import declared_size, is_sparse
-from ..edges import Matrix
 from ..graph import Graph
 from ..inputs import check_features
 from ..ops.aggregate import aggregate, averaged, prepare_weight
 from ..ops.dense import as_sparse, linear
+from ..ops.short import short_cut
 from ..ops.spmm import spmm
 from ..ops.sums import sum_neighbours
 from .base import DropIn, check_width, parameters_of
@@ -48,11 +48,7 @@ class SAGEConv(DropIn, Conv, torch_geometric.nn.SAGEConv):
             neighbours = (
                 linear(neighbours, *parameters, relu=True) if parameters else self.lin(neighbours).relu()
             )
-        matrix, weight = self._matrix(edge_index, neighbours, neighbours.shape[-2] if rows is None else rows)
-        # PyG uses a matrix's values only in its fused torch.sparse product.
-        weighted = isinstance(edge_index, Graph) or (self.fuse and isinstance(edge_index, Tensor))
-        weight = prepare_weight(matrix, weight, torch.is_grad_enabled()) if weighted else None
-        out = self._convolve(matrix, weight, neighbours, root)
+        out = self._convolve(edge_index, neighbours.shape[-2] if rows is None else rows, neighbours, root)
         return F.normalize(out, p=2.0, dim=-1) if self.normalize else out
 
     def _count_targets(self, pair: Any, adj: Any, size: Size) -> int | None:
@@ -65,39 +61,49 @@ class SAGEConv(DropIn, Conv, torch_geometric.nn.SAGEConv):
                 counts[k] = found
         return counts[1 if self.flow == "source_to_target" else 0]
 
-    def _convolve(self, matrix: Matrix, edge_weight: Tensor | None, x: Tensor, root: Tensor | None) -> Tensor:
+    def _convolve(self, adj: Any, rows: int, x: Tensor, root: Tensor | None) -> Tensor:
         reductions = self._reductions() or []
-        left = parameters_of(self.lin_l, x)
-        right = (None, None) if root is None else parameters_of(self.lin_r, root)
-        if (
-            left is None
-            or right is None
-            or right[1] is not None
-            or (root is not None and root.shape[0] != matrix.rows)
-        ):
-            out = self.lin_l(
-                self._combine([aggregate(matrix, x, each, edge_weight, -2) for each in reductions])
-            )
+        if len(reductions) == 1 and type(adj) is Tensor and adj.dim() == 2:
+            out = short_cut(x, adj, rows, reductions[0], self.flow != "source_to_target")
+            if out is not None:
+                return self._update(out, root, self._weights(out, root, rows))
+        matrix, edge_weight = self._matrix(adj, x, rows)
+        # PyG uses a matrix's values only in its fused torch.sparse product.
+        weighted = isinstance(adj, Graph) or (self.fuse and isinstance(adj, Tensor))
+        edge_weight = prepare_weight(matrix, edge_weight, torch.is_grad_enabled()) if weighted else None
+        weights, root_nonzeros = self._weights(x, root, matrix.rows), None
+        if weights is not None:
+            weight, bias, root_weight = weights
+            root_nonzeros = None if root is None else as_sparse(root, weight.shape[0])
+            if reductions == ["sum"] or reductions == ["mean"]:
+                check_width(x, weight.shape[1])
+                nonzeros = root_nonzeros if root is x else as_sparse(x, weight.shape[0])
+                if nonzeros is not None or not aggregates_first(matrix, x, weight):
+                    own = None if root is None else linear(root_nonzeros or root, root_weight)
+                    matrix = averaged(matrix) if reductions == ["mean"] else matrix
+                    return sum_neighbours(matrix, linear(nonzeros or x, weight), edge_weight, bias, own)
+        out = self._combine([aggregate(matrix, x, each, edge_weight, -2) for each in reductions])
+        return self._update(out, root, weights, root_nonzeros)
+
+    def _weights(self, x: Tensor, root: Tensor | None, rows: int) -> tuple[Tensor, Any, Any] | None:
+        """lin_l's weight and bias, and lin_r's weight, if both modules can be bypassed."""
+        left = parameters_of(self._modules.get("lin_l"), x)
+        if left is None or root is None:
+            return left and (*left, None)
+        right = parameters_of(self._modules.get("lin_r"), root)
+        if right is None or right[1] is not None or root.shape[0] != rows:
+            return None
+        check_width(root, right[0].shape[1])
+        return *left, right[0]
+
+    def _update(self, out: Tensor, root: Tensor | None, weights: Any, root_nonzeros: Any = None) -> Tensor:
+        """lin_l(out) + lin_r(root)"""
+        if weights is None:
+            out = self.lin_l(out)
             return out if root is None else out + self.lin_r(root)
-        (weight, bias), root_weight = left, right[0]
-        root_nonzeros = None
-        if root is not None and root_weight is not None:
-            check_width(root, root_weight.shape[1])
-            root_nonzeros = as_sparse(root, weight.shape[0])
-        if reductions == ["sum"] or reductions == ["mean"]:
-            check_width(x, weight.shape[1])
-            nonzeros = root_nonzeros if root is x else as_sparse(x, weight.shape[0])
-            if nonzeros is not None or not aggregates_first(matrix, x, weight):
-                own = (
-                    None
-                    if root is None or root_weight is None
-                    else linear(root_nonzeros or root, root_weight)
-                )
-                matrix = averaged(matrix) if reductions == ["mean"] else matrix
-                return sum_neighbours(matrix, linear(nonzeros or x, weight), edge_weight, bias, own)
-        out = self._combine([aggregate(matrix, x, each, edge_weight) for each in reductions])
+        weight, bias, root_weight = weights
         check_width(out, weight.shape[1])
-        if root_nonzeros is not None and root_weight is not None:
+        if root_nonzeros is not None:
             return linear(root_nonzeros, root_weight, bias, out, weight)
         return linear(out, weight, bias, root, root_weight)
 

@@ -16,6 +16,7 @@ from ..inputs import as_index, check_features, edges_for
 from ..route import readable, route
 from .aggregate import REDUCTIONS, aggregate
 from .extrema import first_extreme_column
+from .short import short_cut
 
 
 def scatter(
@@ -86,6 +87,10 @@ def _on_kernels(src: Any, reduce: str) -> bool:
 def _scatter(src: Tensor, index: Tensor, dim: int, dim_size: int | None, reduce: str) -> Tensor:
     if not isinstance(src, Tensor):
         raise TypeError(f"Expected 'src' to be a tensor, got {type(src).__name__}")
+    if dim in (0, -2) and reduce in REDUCTIONS and type(index) is Tensor and index.dim() == 1:
+        out = short_cut(src, index, dim_size, REDUCTIONS[reduce])
+        if out is not None:
+            return out
     matrix = grouping(src, index, dim, dim_size)
     if _on_kernels(src, reduce):
         return aggregate(matrix, src, REDUCTIONS[reduce], dim=dim)
@@ -100,6 +105,8 @@ def _segment(src: Tensor, ptr: Tensor, reduce: str) -> Tensor:
         return utils.segment(src, ptr, reduce)
     if not isinstance(src, Tensor) or src.dim() == 0:
         raise TypeError(f"Expected 'src' to be a tensor with rows, got {src!r:.60}")
+    if reduce in REDUCTIONS and (out := short_cut(src, None, None, REDUCTIONS[reduce], ptr=ptr)) is not None:
+        return out
     ptr = as_index(ptr, "ptr", 1, src.device)
     if ptr.shape[0] == 0:
         raise ValueError("Expected 'ptr' to have at least one entry, got none")
