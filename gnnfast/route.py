@@ -1,4 +1,4 @@
-"""Decides how an operation runs. This is the only place that does."""
+"""Decides whether an operation runs on the kernels, on registered operators or on torch's own."""
 
 from typing import Any
 

@@ -88,7 +88,8 @@ def test_an_entry_dies_with_its_tensor_and_stays_out_of_pickles():
 
 
 @pytest.mark.parametrize("name", CONVS)
-def test_a_loss_that_is_kept_holds_no_graph_after_backward(name):
+def test_a_loss_that_is_kept_holds_no_graph_after_backward(name, monkeypatch):
+    monkeypatch.setattr("gnnfast.ops.short.SHORT_WORK", 0)
     layer, edge_index = pair(CONVS[name]())[0], untidy()
     loss = layer(torch.randn(12, 4, requires_grad=True), edge_index).sum()
     structure = weakref.ref(cache.lookup(edge_index))

@@ -27,6 +27,7 @@ def sparse_results():
     for reduce in "mean", "max":
         found.append(results(gnnfast.spmm, gnnfast.Graph(edge_index), x, reduce))
         found.append(results(gnnfast.scatter, x, batch, 0, None, reduce))
+        found.append(results(gnnfast.scatter, x.repeat(4, 3), batch.repeat(4), 0, None, reduce))
     return [*found, gnnfast.nn.TopKPooling(33)(x, edge_index, None, batch)[1:5]]
 
 

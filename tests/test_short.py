@@ -13,7 +13,9 @@ from .support import REDUCTIONS, assert_close, naive_spmm, results, untidy
 @pytest.mark.parametrize("reduce", REDUCTIONS)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("width", [1, 7, 16, 47])
-def test_it_gives_the_bits_of_the_sorted_kernels(launches, reduce, dtype, width):
+def test_it_gives_the_bits_of_the_sorted_kernels_on_rows_that_they_do_not_split(
+    launches, reduce, dtype, width
+):
     edge_index, x = untidy(), torch.randn(12, width, dtype=dtype)
     x[3, 0], x[4, -1], x[5, -1] = torch.nan, torch.inf, -torch.inf
     out, flipped = short_cut(x, edge_index, 12, reduce), short_cut(x, edge_index.flip(0), 12, reduce, True)
@@ -63,6 +65,14 @@ def test_a_gradient_is_that_of_the_forward_graph():
     out = gnnfast.scatter(x, index, reduce="mean")
     index.numpy()[:] = 10**9
     assert torch.autograd.grad(out.sum(), x)[0].view(-1).tolist() == [0.5, 0.5, 1]
+
+
+@pytest.mark.parametrize("form", ["index", "ptr"])
+def test_gradients_enabled_inside_inference_mode(form):
+    x = torch.randn(5, 3, requires_grad=True)
+    with torch.inference_mode(), torch.enable_grad():
+        out = FORMS[form](x, "mean")
+    assert_close(out, FORMS[form](x, "mean").detach())
 
 
 def test_many_sources_of_few_edges(launches):

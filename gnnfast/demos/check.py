@@ -156,7 +156,10 @@ def layers(device: torch.device) -> Iterator[Case]:
     yield pair("GCNConv, sparse features", pyg.GCNConv(WORDS, 16), [], x=words)
     for aggr in "mean", "max", ["sum", "min"]:
         yield pair(f"SAGEConv {aggr}", pyg.SAGEConv(width, 16, aggr), [x])
-    yield pair("SAGEConv max, constant input", pyg.SAGEConv(width, 16, "max"), [], x=x)
+    wide = torch.randn(NODES, WIDTHS[1], device=device)
+    yield pair("SAGEConv mean, wide", pyg.SAGEConv(WIDTHS[1], 16), [wide])
+    for aggr in "max", "min":
+        yield pair(f"SAGEConv {aggr}, constant input", pyg.SAGEConv(width, 16, aggr), [], x=x)
     yield pair("SAGEConv mean, sparse features", pyg.SAGEConv(WORDS, 16), [], x=words)
     yield pair("MaxPoolSAGEConv", PygMaxPoolSAGEConv(width, 16), [x])
     # Scores that are far apart, so that rounding cannot change their order.

@@ -1,5 +1,6 @@
 """`gnnfast sessions`: trains the purchase model, in one process or in several under torchrun."""
 
+import gc
 import os
 from argparse import Namespace
 from collections.abc import Iterator
@@ -177,6 +178,7 @@ def process_group(device: torch.device) -> Iterator[torch.device]:
         torch.cuda.set_device(device)
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
     yield device
+    gc.collect()  # a reference cycle may still hold a frame of `train`
     dist.destroy_process_group()  # not after an error, whose traceback keeps the model's wrapper alive
 
 

@@ -32,6 +32,8 @@ def short_cut(
     differentiates = x.requires_grad and torch.is_grad_enabled()
     if (differentiates and reduce != "sum" and reduce != "mean") or route(x, given) != DIRECT:
         return None
+    if differentiates and torch.is_inference_mode_enabled():  # `enable_grad` inside it
+        return None
     if not (
         (x.dtype is torch.float32 or x.dtype is torch.float64)
         and x.dim() == 2
