@@ -13,10 +13,7 @@ from .summary import FASTEST, ratios
 def draw(results, picture):
     run = json.loads(Path(results).read_text())
     groups = ratios((each["group"], each["extra_info"]) for each in run["benchmarks"])
-    rows = {
-        name: list((peers.get(FASTEST) or next(iter(peers.values()))).values())
-        for name, peers in groups.items()
-    }
+    rows = {name: list(peers[FASTEST].values()) for name, peers in groups.items()}
     figure = Figure(figsize=(8, 1.2 + 0.27 * len(rows)), layout="constrained")
     axes = figure.subplots()
     for y, cases in enumerate(rows.values()):

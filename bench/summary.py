@@ -17,8 +17,7 @@ def ratios(records):
         paths = [times.pop(name) for name in list(times) if name.startswith("torch.sparse.mm")]
         if paths:
             times["torch.sparse.mm"] = min(paths)  # the faster of its two paths
-        if len(times) > 1:
-            groups[group][FASTEST][info["case"]] = min(times.values()) / ours
+        groups[group][FASTEST][info["case"]] = min(times.values()) / ours
         for peer, time in times.items():
             groups[group][peer][info["case"]] = time / ours
     return groups
@@ -30,6 +29,8 @@ def summary(records):
         rows.append([group, "", "", ""])
         worst_cases.append("")
         for peer, cases in peers.items():
+            if peer == FASTEST and len(peers) == 2:
+                continue
             worst = min(cases, key=cases.get)
             rows.append(
                 [
