@@ -1,9 +1,10 @@
 """Runs the CUDA back end on CPU tensors in Numba's simulator, with its real bodies and launch geometry.
 
 The simulator has no LLVM intrinsics and no warp operations. So NumPy stands in for the tile operations,
-and a barrier for `exchange`. Every access is checked for its bounds and its alignment.
+a barrier for `exchange`, and a lock for the atomics. Every access is checked for bounds and alignment.
 """
 
+import operator
 import threading
 from collections import defaultdict
 
@@ -21,8 +22,11 @@ from gnnfast_kernels.cuda.topk import beats
 
 class Pointer:
     def __init__(self, tensor):
-        assert tensor.is_contiguous()
-        self.dtype, self.tensor = tensor.dtype, tensor.detach().view(-1)
+        assert tensor.is_contiguous() or not tensor.is_floating_point()  # an index comes with its strides
+        span = 1 + sum(
+            (size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True)
+        )
+        self.dtype, self.tensor = tensor.dtype, tensor.detach().as_strided([tensor.numel() and span], [1])
         self.array = self.tensor.to(ACCUMULATOR.get(self.dtype, self.dtype)).numpy()
 
     def at(self, offset, lanes=1):
@@ -36,7 +40,7 @@ class Pointer:
         return value if self.dtype.is_floating_point else int(value)
 
     def __setitem__(self, offset, value):
-        self.at(offset)[0] = value
+        self.at(offset)[:] = np.array(value).astype(self.array.dtype)  # which wraps, as a store does
 
     def write_back(self):
         if self.dtype.itemsize == 2:
@@ -84,10 +88,20 @@ def warp_exchange(lanes):
     return exchange
 
 
+def atomic(combine, lock):
+    def update(pointer, offset, value):
+        with lock:
+            before = pointer[offset]
+            pointer[offset] = combine(before, value)
+        return before
+
+    return update
+
+
 def install(monkeypatch):
     def start(kernel, blocks, block, arguments):
         body, dtype = launch.body_and_signature(kernel)[0], kernel[1]
-        pointees = {Data: dtype, Real: ACCUMULATOR[dtype], Int32: torch.int32, Int64: torch.int64}
+        pointees = {Data: dtype, Real: ACCUMULATOR.get(dtype), Int32: torch.int32, Int64: torch.int64}
         values = []
         for value, kind in zip(arguments, list(body.__annotations__.values())[:-1], strict=True):
             assert type(value) is int if kind is int else value is None or value.dtype == pointees[kind]
@@ -101,6 +115,8 @@ def install(monkeypatch):
     for name in "find_piece", "items", "_tiles", "_share", "_nothing":
         monkeypatch.setattr(launch, name, getattr(launch, name).py_func)
     monkeypatch.setitem(beats.py_func.__globals__, "beats", beats.py_func)
+    for name, combine in ("atomic_add", operator.add), ("atomic_max", max):
+        monkeypatch.setattr(launch, name, atomic(combine, threading.Lock()))
     monkeypatch.setattr(launch, "cuda", ThisThread())
     monkeypatch.setattr(launch, "start", start)
     monkeypatch.setattr(tiles, "tile_ops", tile_ops)

@@ -107,7 +107,7 @@ LAYERS = {**CONVS, "TopK": lambda: pyg.TopKPooling(4, 0.5)}
 
 def start_python(*arguments, cwd=ROOT, **environment):
     """A new interpreter that imports this checkout."""
-    path = os.pathsep.join([str(ROOT), str(ROOT / "kernels")])
+    path = os.pathsep.join(filter(None, [str(ROOT), str(ROOT / "kernels"), os.environ.get("PYTHONPATH")]))
     environment = {
         **os.environ,
         "PYTHONPATH": path,

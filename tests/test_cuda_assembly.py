@@ -8,6 +8,7 @@ from itertools import product
 from types import SimpleNamespace
 
 import pytest
+import torch
 
 from gnnfast_kernels.extremum import COLUMN, NOTHING, SHARE, build_extremum
 from gnnfast_kernels.sddmm import build_sddmm
@@ -21,6 +22,7 @@ FLAG = False, True
 
 def specialisations(dtype, width):
     from gnnfast_kernels.cuda import launch
+    from gnnfast_kernels.cuda.structure import build_copy
     from gnnfast_kernels.cuda.topk import build_rank
 
     start = dtype, launch.tile_shape(width, dtype, 1, 0), launch
@@ -38,6 +40,7 @@ def specialisations(dtype, width):
     yield build_sddmm, *start
     if width == 1 and dtype.itemsize > 2:
         yield build_rank, dtype, launch
+        yield build_copy, torch.int32 if dtype.itemsize == 4 else torch.int64
 
 
 def ptxas():
@@ -63,8 +66,8 @@ def test_assembles_without_spills(dtype, width, monkeypatch, tmp_path):
     )
     assembler, source = ptxas(), tmp_path / "kernel.ptx"
     for kernel in specialisations(dtype, width):
-        ptx = cuda.compile_ptx(*launch.body_and_signature(kernel), cc=(8, 0))[0]
-        assert not re.search(r"\b(atom|red)\.", ptx), kernel
+        ptx = launch.lower(kernel, (8, 0))
+        assert not re.search(r"\b(atom|red)\.\S*f\d", ptx), kernel
         if width > 1:
             assert re.search(rf"ld\.[a-z.]*v{width}\.[bfu]{8 * dtype.itemsize}", ptx), (
                 f"{kernel}: no vector load"

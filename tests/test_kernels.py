@@ -39,6 +39,29 @@ def check_spmm(edge_index, x, weight, reduce):
     )
 
 
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64], ids=str)
+@pytest.mark.parametrize("kind", ["untidy", "ascending", "strided", "one row", "extreme", "star"])
+def test_an_index_is_copied_and_surveyed(backend, launches, monkeypatch, kind, dtype):
+    kernels, index = kernels_for(torch.zeros(1, device=backend)), untidy(40, 90, 50, backend).to(dtype)
+    if hasattr(kernels.structure, "COUNT_LIMIT"):
+        monkeypatch.setattr(kernels.structure, "COPY_THREADS", 150)
+    ascending, limits = index.sort().values, torch.iinfo(dtype)
+    index = {
+        "untidy": index,
+        "ascending": torch.stack([ascending[0] + 3, ascending[1] + 50]),
+        "strided": index.t().contiguous().t()[:, 1::2],
+        "one row": ascending[1],
+        "extreme": index.new_tensor([[limits.min, limits.min], [limits.max, -1]]),
+        "star": torch.stack([index.new_full((5000,), 7), index.new_zeros(5000)]),
+    }[kind]
+    out, surveys, has_loops = kernels.copy_index(index)
+    assert torch.equal(out, index.int()) and has_loops == (index.dim() == 2 and (index[0] == index[1]).any())
+    for row, survey in zip(torch.atleast_2d(index), surveys, strict=True):
+        assert survey[:3] == (row.min(), row.max(), (row[1:] >= row[:-1]).all())
+        assert row.unique(return_counts=True)[1].max() <= survey.longest <= len(row)
+    assert launches == ["copy"]
+
+
 @pytest.mark.parametrize("width", WIDTHS)
 def test_spmm_and_sddmm_at_any_width(backend, launches, width):
     edge_index = untidy(device=backend)

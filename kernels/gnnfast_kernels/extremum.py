@@ -46,8 +46,8 @@ def build_extremum(
         x: Data,
         pieces: Real,
         piece_marks: Real,
-        out: Data,
         marks: Real,
+        out: Data,
     ) -> None:
         def merge(best: Any, best_mark: Any, value: Any, value_mark: Any) -> tuple[Any, Any]:
             beats = value > best if largest else best > value
@@ -138,7 +138,7 @@ def extremum(
     piece_marks = target.empty(slots, width, mark_dtype, x) if slots and mark else None
     arguments: tuple[Any, ...] = (
         rows, entries, width, lookahead(width, dtype), int(with_self),
-        rowptr, col, weight, x, pieces, piece_marks, out, marks,
+        rowptr, col, weight, x, pieces, piece_marks, marks, out,
     )  # fmt: skip
     if slots:
         target.launch_rows(kernel, slots, entries, width, (1, *arguments))

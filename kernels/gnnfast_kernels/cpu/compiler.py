@@ -1,15 +1,5 @@
-"""Turns a kernel body into machine code, and keeps that code on disk.
+"""Turns a kernel body into machine code."""
 
-Numba's own cache is not used. It raises when no folder is writable, misses edits to helpers in other
-files, and takes a large part of a second to load its first function.
-"""
-
-import contextlib
-import functools
-import hashlib
-import os
-import uuid
-from pathlib import Path
 from typing import Any
 
 import numba
@@ -19,6 +9,7 @@ from numba.core.codegen import get_host_cpu_features
 from numba.core.compiler_lock import global_compiler_lock
 
 from ..buffers import parameter_types
+from ..disk import cached_code
 
 CPU_NAME: str = numba.config.CPU_NAME or llvm.get_host_cpu_name()
 FEATURES: str = get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
@@ -108,37 +99,10 @@ def lower(kernel: tuple[Any, ...]) -> Any:
     return module
 
 
-@functools.cache
-def cache_folder() -> Path:
-    """A folder for this version of the kernels' source, the compiler and the processor."""
-    identity = [numba.__version__, llvm.llvm_version_info, llvm.get_process_triple(), CPU_NAME, FEATURES]
-    digest = hashlib.sha256(repr([*identity, numba.config.OPT]).encode())
-    for source in sorted(Path(__file__).parents[1].rglob("*.py")):
-        digest.update(source.read_bytes())
-    root = numba.config.CACHE_DIR or os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(root, "gnnfast", digest.hexdigest()[:16])
-
-
-def object_code(kernel: tuple[Any, ...]) -> bytes:
-    """Read a kernel's code from the cache. If it is absent or damaged, compile it and try to store it."""
-    name = repr([getattr(part, "__name__", part) for part in kernel]).encode()
-    path = cache_folder() / f"{kernel[0].__name__}-{hashlib.sha256(name).hexdigest()[:16]}"
-    with contextlib.suppress(OSError):
-        stored = path.read_bytes()
-        if hashlib.sha256(name + stored[32:]).digest() == stored[:32]:
-            return stored[32:]
-    code = target_machine().emit_object(lower(kernel))
-    with contextlib.suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_suffix(f".{uuid.uuid4().hex}")
-        draft.write_bytes(hashlib.sha256(name + code).digest() + code)
-        draft.replace(path)
-    return code
-
-
 def entry_address(kernel: tuple[Any, ...]) -> int:
     with global_compiler_lock:
-        code = object_code(kernel)
+        identity = llvm.llvm_version_info, llvm.get_process_triple(), CPU_NAME, FEATURES
+        code = cached_code(kernel, identity, lambda: target_machine().emit_object(lower(kernel)))
         engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())
         engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         engine.finalize_object()

@@ -5,8 +5,10 @@ neighbouring memory, and narrow rows share a warp. This is the only file that im
 """
 
 import functools
+import re
 from typing import Any
 
+import numba_cuda
 import torch
 from numba import cuda, types
 from numba.cuda import extending
@@ -14,13 +16,13 @@ from torch import Tensor
 
 from .. import halves, rows, tiles
 from ..buffers import ACCUMULATOR, parameter_types
+from ..disk import cached_code
 from ..tiles import Shape, TileOps
+from . import driver
 
 WARP = 32
 # Small blocks, because a block holds its registers until its longest row is done.
 BLOCK = 128
-# Numba warns about a smaller grid. The spare blocks leave at once.
-MIN_BLOCKS = 128
 # The widest load that a thread can make. It has at most four elements.
 VECTOR_BYTES = 16
 # A thread walks a row alone, so long rows are cut short enough that none holds up its block.
@@ -60,6 +62,21 @@ def _share(value: float) -> float:
     return value
 
 
+def _atomic(operation: str) -> Any:
+    @extending.intrinsic
+    def atomic(_: Any, pointer: types.CPointer, offset: types.Type, value: types.Type) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return builder.atomic_rmw(operation, builder.gep(values[0], values[1:2]), values[2], "monotonic")
+
+        return types.int64(pointer, types.int64, types.int64), generate
+
+    return atomic
+
+
+# Each takes an Int64 pointer, an offset and a value, and returns what was there before.
+atomic_add, atomic_max = _atomic("add"), _atomic("max")
+
+
 @helper
 def _nothing(pointer: Any = 0, offset: int = 0) -> None:
     """Other warps hide the latency of a load, and unrolling helps them."""
@@ -92,24 +109,25 @@ def body_and_signature(kernel: tuple[Any, ...]) -> tuple[Any, Any]:
     return body, types.void(*parameter_types(body, dtype))
 
 
-@functools.cache
-def _compiled(kernel: tuple[Any, ...], device: int) -> Any:
-    body, signature = body_and_signature(kernel)
-    return cuda.jit(signature)(body)
+def lower(kernel: tuple[Any, ...], capability: tuple[int, int]) -> str:
+    """A kernel's PTX. Its entry point has the builder's name."""
+    ptx = cuda.compile_ptx(*body_and_signature(kernel), cc=capability)[0]
+    return ptx.replace(re.findall(r"\.entry ([^\s(]+)", ptx)[0], kernel[0].__name__)
 
 
 @functools.cache
-def _stream(handle: int, device: int) -> Any:
-    return cuda.external_stream(handle) if handle else 0
+def _load(kernel: tuple[Any, ...], device: int) -> driver.Function:
+    capability = torch.cuda.get_device_capability(device)
+    identity = numba_cuda.__version__, torch.version.cuda, capability
+    code = cached_code(kernel, identity, lambda: driver.assemble(lower(kernel, capability), capability))
+    return driver.Function(code, kernel[0].__name__, device)
 
 
 def start(kernel: tuple[Any, ...], blocks: int, block: tuple[int, int], arguments: tuple[Any, ...]) -> None:
-    device = next(each for each in arguments if isinstance(each, Tensor)).get_device()
+    """The last argument is a tensor, on the device that is to run the kernel."""
+    device = arguments[-1].get_device()
     values = [0 if each is None else each if type(each) is int else each.data_ptr() for each in arguments]
-    # Numba drops the thread's context when it first meets a device that is not the current one.
-    with torch.cuda.device(device), cuda.gpus[device]:
-        stream = _stream(torch.cuda.current_stream(device).cuda_stream, device)
-        _compiled(kernel, device)[max(blocks, MIN_BLOCKS), block, stream](*values)
+    _load(kernel, device).start(blocks, block, torch._C._cuda_getCurrentRawStream(device), values)
 
 
 def launch(kernel: tuple[Any, ...], items: int, lanes: int, arguments: tuple[Any, ...]) -> None:

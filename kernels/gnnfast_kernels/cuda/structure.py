@@ -1,25 +1,72 @@
-"""Builds structure with torch's own sort and scan. Sorting into CSR does not wait for the device."""
+"""Reads a caller's indices, and builds structure with torch's sort, which does not wait for the device."""
 
 import torch
 from torch import Tensor
 
-from ..buffers import Csr, Survey
+from ..buffers import Body, Csr, Data, Int32, Int64, Survey
+from . import launch
+
+# What `copy_index` finds is a maximum, or a count, that starts from this.
+FLOOR = -(2**63)
+# For each of two rows: ~low, high, a descent and the most occurrences. Then a loop.
+FINDINGS = 9
+# Occurrences are counted in one bin for every so many entries. A collision only loosens the bound.
+ENTRIES_PER_BIN = 16
+# Threads queue up at a hub's bin, so counting stops here.
+COUNT_LIMIT = 4096
+# Enough to fill a GPU. Each ends with a few atomic operations.
+COPY_THREADS = 1 << 17
+
+
+def build_copy(dtype: torch.dtype) -> Body:
+    items, atomic_add, atomic_max = launch.items, launch.atomic_add, launch.atomic_max
+
+    def copy(
+        first: int, last: int, rows: int, size: int, row_stride: int, stride: int, bins: int,
+        index: Data, out: Int32, found: Int64,
+    ) -> None:  # fmt: skip
+        threads = last
+        first, last = items(first, last)
+        for thread in range(first, last):
+            for row in range(rows):
+                low, high, most, descends, loops = ~FLOOR, FLOOR, FLOOR, False, False
+                for e in range(thread, size, threads):
+                    place = row * row_stride + e * stride
+                    value = index[place]
+                    low, high = min(low, value), max(high, value)
+                    out[row * size + e] = value
+                    descends |= e > 0 and value < index[place - stride]
+                    loops |= row > 0 and value == index[e * stride]
+                    own = FINDINGS + row * bins + (value & (bins - 1))
+                    if found[own] < FLOOR + COUNT_LIMIT:
+                        most = max(most, atomic_add(found, own, 1) + 1)
+                atomic_max(found, 4 * row, ~low)
+                atomic_max(found, 4 * row + 1, high)
+                atomic_max(found, 4 * row + 3, most)
+                if descends:
+                    found[4 * row + 2] = 1
+                if loops:
+                    found[8] = 1
+
+    return copy
 
 
 def copy_index(index: Tensor) -> tuple[Tensor, list[Survey], bool]:
     """See `cpu.copy_index`. Everything that the host needs to know comes back in one transfer."""
-    out = index.to(torch.int32, copy=True, memory_format=torch.contiguous_format)
-    size = index.shape[-1]
+    rows, size = index.dim(), index.shape[-1]
+    out = index.new_empty(index.shape, dtype=torch.int32)
     if size == 0:
-        return out, [Survey(0, -1, True, 0)] * index.dim(), False
-    rows = torch.atleast_2d(index).long()
-    # Values that collide modulo the size only loosen the bound on the longest row.
-    counts = torch.zeros_like(rows).scatter_add_(1, rows % size, rows.new_ones(1).expand_as(rows))
-    descends = (rows[:, 1:] < rows[:, :-1]).any(1)
-    loops = (rows[0] == rows[-1]).any().expand(len(rows))
-    found = torch.stack([*rows.aminmax(dim=1), descends, counts.amax(1), loops], 1).tolist()
-    surveys = [Survey(low, high, not descents, longest) for low, high, descents, longest, _ in found]
-    return out, surveys, len(rows) == 2 and bool(found[0][4])
+        return out, [Survey(0, -1, True, 0)] * rows, False
+    bins = 1 << (size // ENTRIES_PER_BIN).bit_length()
+    findings = index.new_full((FINDINGS + rows * bins,), FLOOR, dtype=torch.int64)
+    arguments = (rows, size, index.stride(0), index.stride(-1), bins, index, out, findings)
+    launch.launch((build_copy, index.dtype), min(size, COPY_THREADS), 1, arguments)
+    found = findings[:FINDINGS].tolist()
+    surveys = [
+        Survey(~low, high, descent != 1, most - FLOOR if most < FLOOR + COUNT_LIMIT else size)
+        for low, high, descent, most in (found[:4], found[4:8])
+    ]
+    return out, surveys[:rows], found[8] == 1
 
 
 def same(theirs: Tensor, ours: Tensor) -> bool:
