@@ -8,11 +8,11 @@ inside the garbage collector, so the dictionaries are used without a lock.
 import weakref
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from gnnfast_kernels.cpu import memory
 
+from .streams import current_stream
 from .structure import Structure
 
 # The oldest entries go when the total passes this. The newest always stays.
@@ -35,7 +35,7 @@ def lookup(index: Tensor | None, ptr: Tensor | None = None, nodes: int = 0) -> S
     assert tensor is not None
     key: Any = tensor.data_ptr(), tensor.shape, index is None, ptr is None or ptr.shape
     if tensor.is_cuda:  # torch reuses freed memory as soon as the stream that allocated it is done
-        key = key, torch.cuda.current_stream(tensor.device)
+        key = key, current_stream(tensor.get_device())
     entry = _entries.pop(key, None)
     if entry is None or not entry[0].matches(index, ptr):
         charge = BYTES_PER_ENTRY + BYTES_PER_INDEX * (tensor.shape[-1] + nodes)

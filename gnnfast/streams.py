@@ -3,24 +3,29 @@
 import torch
 
 
-class StreamOrder:
-    """Building does not wait for the device, so a later user on another stream must wait in its queue."""
+def current_stream(device: int) -> int:
+    """The handle of torch's current stream. Asking for a `Stream` takes as long as a launch."""
+    return torch._C._cuda_getCurrentRawStream(device)
 
-    def __init__(self, device: torch.device) -> None:
+
+class StreamOrder:
+    """Building does not wait for the device, so the first user on another stream must."""
+
+    def __init__(self, device: int) -> None:
         self.device = device
-        self.latest: tuple[torch.cuda.Stream, torch.cuda.Event] | None = None
+        self.builders: set[int] = set()  # the streams on which a build may still be queued
 
     def wait(self) -> None:
-        """Queue the current stream behind every build so far. A capture starts on an idle device."""
-        if self.latest and not torch.cuda.is_current_stream_capturing():
-            (builder, done), stream = self.latest, torch.cuda.current_stream(self.device)
-            if stream != builder:
-                stream.wait_event(done)
+        """Make every build so far visible to the current stream. A capture starts on an idle device."""
+        if self.builders:
+            others = self.builders - {current_stream(self.device)}
+            if others and not torch.cuda.is_current_stream_capturing():
+                torch.cuda.synchronize(self.device)
+                self.builders -= others
 
     def built(self) -> bool:
         """Note a build, and say whether its result may be kept. One that is being captured has not run."""
         if torch.cuda.is_current_stream_capturing():
             return False
-        stream = torch.cuda.current_stream(self.device)
-        self.latest = stream, stream.record_event()
+        self.builders.add(current_stream(self.device))
         return True

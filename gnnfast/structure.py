@@ -34,7 +34,7 @@ class Structure(Edges):
         self.index, self.ptr, self.surveys, self.has_loops = index, ptr, surveys, has_loops
         self.tensor = tensor = ptr if index is None else index
         self.kernels, self.device = backend(tensor), tensor.device
-        self._streams = StreamOrder(self.device) if tensor.is_cuda else None
+        self._streams = StreamOrder(tensor.get_device()) if tensor.is_cuda else None
         self._rows: tuple[Tensor, ...] = ()
         self._csrs: dict[Any, Csr] = {}
         self._operands: dict[Any, Operands] = {}
@@ -141,6 +141,8 @@ class Structure(Edges):
                 ordered = weight.index_select(0, csr.perm)
         if not fill and (not norm or (norm == "mean" and not transposed)):
             return Operands(csr, ordered, None, None, None, norm == "mean")
+        if not norm and not matrix.inherit:
+            return Operands(csr, ordered, self.tensor.new_full((rows,), fill, dtype=dtype))
         rowptr = csr.rowptr
         if transposed:
             forward = self.operands(matrix.transpose(), weight, dtype)

@@ -1,22 +1,21 @@
 """Runs the CUDA back end on CPU tensors in Numba's simulator, with its real bodies and launch geometry.
 
 The simulator has no LLVM intrinsics and no warp operations. So NumPy stands in for the tile operations,
-a barrier for `exchange`, and a lock for the atomics. Every access is checked for bounds and alignment.
+a barrier for `exchange`, and a lock for `increment`. Every access is checked for bounds and alignment.
 """
 
-import operator
 import threading
 from collections import defaultdict
 
 import numpy as np
 import torch
-from numba.cuda.simulator.kernel import FakeCUDAKernel
+from numba.cuda.simulator.kernel import BlockThread, FakeCUDAKernel
 from numba.cuda.simulator.kernelapi import Dim3
 
 import gnnfast_kernels
 from gnnfast_kernels import tiles
 from gnnfast_kernels.buffers import ACCUMULATOR, Data, Int32, Int64, Real
-from gnnfast_kernels.cuda import launch
+from gnnfast_kernels.cuda import launch, structure, survey
 from gnnfast_kernels.cuda.topk import beats
 
 
@@ -29,11 +28,11 @@ class Pointer:
         self.dtype, self.tensor = tensor.dtype, tensor.detach().as_strided([tensor.numel() and span], [1])
         self.array = self.tensor.to(ACCUMULATOR.get(self.dtype, self.dtype)).numpy()
 
-    def at(self, offset, lanes=1):
-        assert 0 <= offset <= len(self.array) - lanes, "out of bounds"
+    def at(self, offset, lanes=1, vectors=1):
+        assert 0 <= offset <= len(self.array) - lanes * vectors, "out of bounds"
         size = self.dtype.itemsize
         assert (self.tensor.data_ptr() + int(offset) * size) % min(16, lanes * size) == 0, "misaligned"
-        return self.array[offset : offset + lanes]
+        return self.array[offset : offset + lanes * vectors]
 
     def __getitem__(self, offset):
         value = self.at(offset)[0]
@@ -48,17 +47,16 @@ class Pointer:
 
 
 def tile_ops(shape, float16, aligned):
-    lanes = shape.lanes
-    assert shape.vectors == 1
+    lanes, vectors = shape[:2]
 
     def store(pointer, offset, tail, tile):
-        pointer.at(offset, lanes)[:] = tile
+        pointer.at(offset, lanes, vectors)[:] = tile
 
     return tiles.TileOps(
         full=lambda pointer, value: np.full(
-            lanes, value, np.float32 if pointer is None else pointer.array.dtype
+            lanes * vectors, value, np.float32 if pointer is None else pointer.array.dtype
         ),
-        load=lambda pointer, offset, tail: pointer.at(offset, lanes).copy(),
+        load=lambda pointer, offset, tail: pointer.at(offset, lanes, vectors).copy(),
         store=store,
         rounded=lambda pointer, tile: (
             torch.tensor(tile).to(pointer.dtype).to(ACCUMULATOR[pointer.dtype]).numpy()
@@ -79,23 +77,21 @@ def warp_exchange(lanes):
         thread = threading.current_thread()
         with lock:
             barrier, values = groups[thread.blockIdx.x, thread.threadIdx.y]
-        values[thread.threadIdx.x] = value
+        own = values.setdefault(thread.threadIdx.x, [])
+        own.append(value)
         barrier.wait()
-        value = values[thread.threadIdx.x ^ distance]
-        barrier.wait()
-        return value
+        return values[thread.threadIdx.x ^ distance][len(own) - 1]
 
     return exchange
 
 
-def atomic(combine, lock):
-    def update(pointer, offset, value):
-        with lock:
-            before = pointer[offset]
-            pointer[offset] = combine(before, value)
-        return before
+LOCK = threading.Lock()
 
-    return update
+
+def increment(counts, offset):
+    with LOCK:
+        counts[offset] += 1
+        return counts[offset] - 1
 
 
 def install(monkeypatch):
@@ -112,11 +108,18 @@ def install(monkeypatch):
             if isinstance(value, Pointer):
                 value.write_back()
 
-    for name in "find_piece", "items", "_tiles", "_share", "_nothing":
+    for name in "find_piece", "items", "lane_of", "_share", "largest", "_nothing":
         monkeypatch.setattr(launch, name, getattr(launch, name).py_func)
     monkeypatch.setitem(beats.py_func.__globals__, "beats", beats.py_func)
-    for name, combine in ("atomic_add", operator.add), ("atomic_max", max):
-        monkeypatch.setattr(launch, name, atomic(combine, threading.Lock()))
+    monkeypatch.setattr(launch, "increment", increment)
+    monkeypatch.setattr(launch, "host_memory", lambda size: torch.full((size,), 2**62))
+    monkeypatch.setattr(launch, "wait", lambda like: None)
+    monkeypatch.setattr(survey, "_thread", threading.local())
+    # Each simulated thread is a real one, so these limits are met sooner.
+    monkeypatch.setattr(survey, "MOST_PARTS", 2)
+    monkeypatch.setattr(structure, "FEW_COMPARISONS", 3000)
+    # The simulator polls its threads, which would starve those at a barrier.
+    monkeypatch.setattr(BlockThread, "is_alive", lambda thread: thread.join())
     monkeypatch.setattr(launch, "cuda", ThisThread())
     monkeypatch.setattr(launch, "start", start)
     monkeypatch.setattr(tiles, "tile_ops", tile_ops)

@@ -22,7 +22,8 @@ FLAG = False, True
 
 def specialisations(dtype, width):
     from gnnfast_kernels.cuda import launch
-    from gnnfast_kernels.cuda.structure import build_copy
+    from gnnfast_kernels.cuda.structure import build_compress
+    from gnnfast_kernels.cuda.survey import build_compare, build_copy
     from gnnfast_kernels.cuda.topk import build_rank
 
     start = dtype, launch.tile_shape(width, dtype, 1, 0), launch
@@ -40,7 +41,9 @@ def specialisations(dtype, width):
     yield build_sddmm, *start
     if width == 1 and dtype.itemsize > 2:
         yield build_rank, dtype, launch
-        yield build_copy, torch.int32 if dtype.itemsize == 4 else torch.int64
+    if width == 1 and dtype == torch.float32:
+        yield build_compress, dtype, launch
+        yield from product((build_copy, build_compare), (torch.int32, torch.int64))
 
 
 def ptxas():
@@ -53,8 +56,11 @@ def ptxas():
     return shutil.which("ptxas")
 
 
+# A width for each shape of tile.
 @pytest.mark.parametrize(
-    "dtype, width", [(d, w) for d in DTYPES for w in (1, 2, 4) if w * d.itemsize <= 16], ids=str
+    "dtype, width",
+    [(d, w) for d in DTYPES for w in (1, 2, 4, 33, 34) if d.itemsize < 8 or w in (1, 2, 33)],
+    ids=str,
 )
 def test_assembles_without_spills(dtype, width, monkeypatch, tmp_path):
     from numba import cuda
@@ -68,8 +74,8 @@ def test_assembles_without_spills(dtype, width, monkeypatch, tmp_path):
     for kernel in specialisations(dtype, width):
         ptx = launch.lower(kernel, (8, 0))
         assert not re.search(r"\b(atom|red)\.\S*f\d", ptx), kernel
-        if width > 1:
-            assert re.search(rf"ld\.[a-z.]*v{width}\.[bfu]{8 * dtype.itemsize}", ptx), (
+        if width % 2 == 0:
+            assert re.search(rf"ld\.[a-z.]*v{width & -width}\.[bfu]{8 * dtype.itemsize}", ptx), (
                 f"{kernel}: no vector load"
             )
         source.write_text(ptx)

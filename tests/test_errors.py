@@ -34,7 +34,7 @@ def test_an_index_out_of_range(device, launches, make, place, bad):
     )
     with pytest.raises(IndexError, match=rf"got {bad}\); expected \[0, 3\)"):
         pair(make(), device)[0](X.to(device), edge_index)
-    assert not {"sort", "filter", "extremum"} & set(launches) or make is LAYERS["TopK"]
+    assert not {"sort", "compress", "filter", "extremum"} & set(launches) or make is LAYERS["TopK"]
 
 
 BAD_CALLS = [

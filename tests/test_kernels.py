@@ -9,6 +9,7 @@ import torch_geometric.nn as pyg
 import gnnfast
 from gnnfast import Graph
 from gnnfast_kernels import backend as kernels_for
+from gnnfast_kernels import cpu
 
 from .support import (
     CONVS,
@@ -23,7 +24,7 @@ from .support import (
 )  # fmt: skip
 
 # Below a vector, odd, whole vectors, and several tiles with an overlap on any processor.
-WIDTHS = [1, 7, 64, 470]
+WIDTHS = [1, 7, 47, 64, 470]
 
 
 def piece(device):
@@ -41,10 +42,8 @@ def check_spmm(edge_index, x, weight, reduce):
 
 @pytest.mark.parametrize("dtype", [torch.int32, torch.int64], ids=str)
 @pytest.mark.parametrize("kind", ["untidy", "ascending", "strided", "one row", "extreme", "star"])
-def test_an_index_is_copied_and_surveyed(backend, launches, monkeypatch, kind, dtype):
+def test_an_index_is_copied_and_surveyed(backend, launches, kind, dtype):
     kernels, index = kernels_for(torch.zeros(1, device=backend)), untidy(40, 90, 50, backend).to(dtype)
-    if hasattr(kernels.structure, "COUNT_LIMIT"):
-        monkeypatch.setattr(kernels.structure, "COPY_THREADS", 150)
     ascending, limits = index.sort().values, torch.iinfo(dtype)
     index = {
         "untidy": index,
@@ -59,7 +58,26 @@ def test_an_index_is_copied_and_surveyed(backend, launches, monkeypatch, kind, d
     for row, survey in zip(torch.atleast_2d(index), surveys, strict=True):
         assert survey[:3] == (row.min(), row.max(), (row[1:] >= row[:-1]).all())
         assert row.unique(return_counts=True)[1].max() <= survey.longest <= len(row)
-    assert launches == ["copy"]
+    assert launches == ["copy"] and kernels.same(index, out) == torch.equal(index.long(), out.long())
+    out.view(-1)[-1] += 1
+    assert not kernels.same(index, out) and launches[1:] == ["compare"] * 2
+
+
+@pytest.mark.parametrize("edges", [0, 30, 20_000])
+@pytest.mark.parametrize(
+    "ascending, skip_loops", [(False, False), (False, True), (True, False), (True, True)]
+)
+def test_edges_are_sorted_stably(backend, launches, edges, ascending, skip_loops):
+    kernels = kernels_for(torch.zeros(1, device=backend))
+    edges = min(edges, 200) if backend.type == "cpu" and kernels is not cpu else edges
+    index = torch.randint(1, 9, (2, edges), device=backend)
+    index, surveys, _ = kernels.copy_index(index[:, index[0].argsort()] if ascending else index)
+    csr = kernels.build_csr(*index, 11, surveys[0], skip_loops, True)
+    order = index[0].argsort(stable=True)
+    order = order[index[0, order] != index[1, order]] if skip_loops else order
+    assert csr.rowptr.tolist() == [0, *index[0, order].bincount(minlength=11).cumsum(0).tolist()]
+    assert torch.equal(csr.col[: len(order)], index[1, order]) and {"sort", "compress"} & set(launches)
+    assert (list(range(edges)) if csr.perm is None else csr.perm[: len(order)].tolist()) == order.tolist()
 
 
 @pytest.mark.parametrize("width", WIDTHS)

@@ -20,7 +20,7 @@ BATCHES = {
 
 
 @pytest.mark.parametrize("batch", BATCHES)
-@pytest.mark.parametrize("options", OPTIONS, ids=str)
+@pytest.mark.parametrize("options", OPTIONS)
 def test_options(device, launches, options, batch):
     edge_index, batch = untidy(device=device), BATCHES[batch] and torch.tensor(BATCHES[batch], device=device)
     x, edge_attr = torch.randn(12, 7, device=device), torch.randn(edge_index.shape[1], 2, device=device)

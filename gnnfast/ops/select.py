@@ -33,8 +33,8 @@ def top_nodes(graphs: Matrix, score: Tensor, ratio: float) -> tuple[Tensor, Tens
         csr = edges.csr(graphs.rows, False, False, False)
         assert csr.rowptr is not None
         sizes, dtype = csr.rowptr.diff(), score.dtype
-        if score.is_cpu and csr.longest < TABLE_SIZE:
-            counts = _table(ratio, dtype).index_select(0, sizes)
+        if csr.longest < TABLE_SIZE:
+            counts = _table(ratio, dtype, score.device).index_select(0, sizes)
         else:
             counts = _counts(sizes, ratio, dtype)
         return edges.kernels.topk(csr, edges.kernels.ready(score.type(ACCUMULATOR[dtype])), counts.cumsum(0))
@@ -47,8 +47,8 @@ def top_nodes(graphs: Matrix, score: Tensor, ratio: float) -> tuple[Tensor, Tens
 
 
 @functools.lru_cache(32)
-def _table(ratio: float, dtype: torch.dtype) -> Tensor:
-    return _counts(torch.arange(TABLE_SIZE, device="cpu"), ratio, dtype)
+def _table(ratio: float, dtype: torch.dtype, device: torch.device) -> Tensor:
+    return _counts(torch.arange(TABLE_SIZE, device="cpu"), ratio, dtype).to(device)
 
 
 def _counts(sizes: Tensor, ratio: float, dtype: torch.dtype) -> Tensor:

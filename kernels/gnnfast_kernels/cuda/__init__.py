@@ -7,7 +7,8 @@ from ..sddmm import sddmm as _sddmm
 from ..spmm import spmm as _spmm
 from . import launch
 from .launch import empty, ready
-from .structure import build_csr, copy_index, filter_edges, same
+from .structure import build_csr, filter_edges
+from .survey import copy_index, same
 from .topk import topk
 
 spmm = partial(_spmm, launch)

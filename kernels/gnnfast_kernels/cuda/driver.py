@@ -3,6 +3,7 @@
 Numba's own launch takes several times as long, which is most of a call on a small graph.
 """
 
+import functools
 from array import array
 from typing import Any
 
@@ -25,26 +26,34 @@ def assemble(ptx: str, capability: tuple[int, int]) -> bytes:
     return bytes(Linker(ObjectCode.from_ptx(ptx.encode()), options=options).link("cubin").code)
 
 
-class Function:
-    """A kernel in torch's context on one device. Using it leaves the thread's current device as it was."""
+@functools.cache
+def _context(device: int) -> Any:
+    return checked(driver.cuDevicePrimaryCtxRetain(checked(driver.cuDeviceGet(device))))
 
-    def __init__(self, code: bytes, name: str, device: int) -> None:
-        self.context = checked(driver.cuDevicePrimaryCtxRetain(checked(driver.cuDeviceGet(device))))
-        checked(driver.cuCtxPushCurrent(self.context))
-        try:
-            self.handle = checked(
-                driver.cuModuleGetFunction(checked(driver.cuModuleLoadData(code)), name.encode())
-            )
-        finally:
-            driver.cuCtxPopCurrent()
 
-    def start(self, blocks: int, block: tuple[int, int], stream: int, values: list[int]) -> None:
-        """Queue a launch. Each of the kernel's parameters has 64 bits."""
-        extra = array("q", [BUFFER, 0, BUFFER_SIZE, 0, END, 8 * len(values), *values])
-        address = extra.buffer_info()[0]
-        extra[1], extra[3] = address + 48, address + 40
-        driver.cuCtxPushCurrent(self.context)
-        try:
-            checked(driver.cuLaunchKernel(self.handle, blocks, 1, 1, *block, 1, 0, stream, 0, address))
-        finally:
-            driver.cuCtxPopCurrent()
+def _call(device: int, function: Any, *arguments: Any) -> Any:
+    """Call the driver in torch's context on a device, and leave the thread's current one as it was."""
+    checked(driver.cuCtxPushCurrent(_context(device)))
+    try:
+        return checked(function(*arguments))
+    finally:
+        driver.cuCtxPopCurrent()
+
+
+def load(device: int, code: bytes, name: str) -> Any:
+    module = _call(device, driver.cuModuleLoadData, code)
+    return _call(device, driver.cuModuleGetFunction, module, name.encode())
+
+
+def start(
+    device: int, stream: int, function: Any, blocks: int, block: tuple[int, int], values: list[int]
+) -> None:
+    """Queue a launch. Each of the kernel's parameters has 64 bits."""
+    extra = array("q", [BUFFER, 0, BUFFER_SIZE, 0, END, 8 * len(values), *values])
+    address = extra.buffer_info()[0]
+    extra[1], extra[3] = address + 48, address + 40
+    _call(device, driver.cuLaunchKernel, function, blocks, 1, 1, *block, 1, 0, stream, 0, address)
+
+
+def wait(device: int, stream: int) -> None:
+    _call(device, driver.cuStreamSynchronize, stream)

@@ -41,12 +41,12 @@ def items(first: int, last: int) -> tuple[int, int]:
 
 
 @helper
-def _tiles() -> tuple[int, int]:
+def lane_of() -> tuple[int, int]:
     return cuda.threadIdx.x + 0, cuda.blockDim.x + 0
 
 
 @helper
-def exchange(value: float, distance: int) -> float:
+def exchange(value: Any, distance: int) -> Any:
     """The `value` of the thread whose x differs from this one's in the bit `distance`."""
     lanes = cuda.blockDim.x
     group = ((1 << lanes) - 1) << (cuda.laneid & -lanes)
@@ -62,19 +62,24 @@ def _share(value: float) -> float:
     return value
 
 
-def _atomic(operation: str) -> Any:
-    @extending.intrinsic
-    def atomic(_: Any, pointer: types.CPointer, offset: types.Type, value: types.Type) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            return builder.atomic_rmw(operation, builder.gep(values[0], values[1:2]), values[2], "monotonic")
+@helper
+def largest(value: int) -> int:
+    """The largest `value` among the threads that work on this item."""
+    distance = cuda.blockDim.x >> 1
+    while distance:
+        value = max(value, exchange(value, distance))
+        distance >>= 1
+    return value
 
-        return types.int64(pointer, types.int64, types.int64), generate
 
-    return atomic
+@extending.intrinsic
+def increment(_: Any, counts: types.CPointer, offset: types.Type) -> Any:
+    """Add 1 to an Int32 atomically, and return what was there before."""
 
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.atomic_rmw("add", builder.gep(values[0], values[1:]), tiles.INT32(1), "monotonic")
 
-# Each takes an Int64 pointer, an offset and a value, and returns what was there before.
-atomic_add, atomic_max = _atomic("add"), _atomic("max")
+    return types.int32(counts, types.int64), generate
 
 
 @helper
@@ -83,17 +88,35 @@ def _nothing(pointer: Any = 0, offset: int = 0) -> None:
 
 
 def toolkit(shape: Shape) -> tuple[TileOps, rows.Walk]:
-    walk = rows.Walk(items, _tiles, _share, _nothing, _nothing, find_piece)
+    walk = rows.Walk(items, lane_of, _share, _nothing, _nothing, find_piece)
     return tiles.tile_ops(shape, halves.PTX_FLOAT16, aligned=True), walk
 
 
+@functools.cache
+def _tile_shape(width: int, dtype: torch.dtype) -> Shape:
+    most = VECTOR_BYTES // ACCUMULATOR[dtype].itemsize
+    lanes = min(most, width & -width)
+    return Shape(lanes, most // lanes if width > WARP else 1, False)
+
+
 def tile_shape(width: int, dtype: torch.dtype, live: int, rows: int) -> Shape:
-    """One vector per thread: the widest that keeps every row aligned."""
-    return Shape(min(VECTOR_BYTES // ACCUMULATOR[dtype].itemsize, width & -width), 1, False)
+    """The widest vector that keeps every row aligned. In a wide row, narrow vectors come in groups."""
+    return _tile_shape(width, dtype)
 
 
 def empty(rows: int, width: int, dtype: torch.dtype, like: Tensor) -> Tensor:
     return like.new_empty(rows, width, dtype=dtype)
+
+
+def host_memory(size: int) -> Tensor:
+    """int64 values that kernels can write, and that the host can read after `wait`."""
+    return torch.empty(size, dtype=torch.int64, device="cpu", pin_memory=True)
+
+
+def wait(like: Tensor) -> None:
+    """Wait for the current stream of `like`'s device."""
+    device = like.get_device()
+    driver.wait(device, torch._C._cuda_getCurrentRawStream(device))
 
 
 def ready(x: Tensor) -> Tensor:
@@ -116,18 +139,20 @@ def lower(kernel: tuple[Any, ...], capability: tuple[int, int]) -> str:
 
 
 @functools.cache
-def _load(kernel: tuple[Any, ...], device: int) -> driver.Function:
+def _load(kernel: tuple[Any, ...], device: int) -> Any:
     capability = torch.cuda.get_device_capability(device)
     identity = numba_cuda.__version__, torch.version.cuda, capability
     code = cached_code(kernel, identity, lambda: driver.assemble(lower(kernel, capability), capability))
-    return driver.Function(code, kernel[0].__name__, device)
+    return driver.load(device, code, kernel[0].__name__)
 
 
 def start(kernel: tuple[Any, ...], blocks: int, block: tuple[int, int], arguments: tuple[Any, ...]) -> None:
     """The last argument is a tensor, on the device that is to run the kernel."""
     device = arguments[-1].get_device()
     values = [0 if each is None else each if type(each) is int else each.data_ptr() for each in arguments]
-    _load(kernel, device).start(blocks, block, torch._C._cuda_getCurrentRawStream(device), values)
+    driver.start(
+        device, torch._C._cuda_getCurrentRawStream(device), _load(kernel, device), blocks, block, values
+    )
 
 
 def launch(kernel: tuple[Any, ...], items: int, lanes: int, arguments: tuple[Any, ...]) -> None:
@@ -139,8 +164,8 @@ def launch(kernel: tuple[Any, ...], items: int, lanes: int, arguments: tuple[Any
 def launch_rows(
     kernel: tuple[Any, ...], items: int, entries: int, width: int, arguments: tuple[Any, ...]
 ) -> None:
-    vectors = width // kernel[2].lanes
-    launch(kernel, items, min(WARP, 1 << (vectors - 1).bit_length()), arguments)
+    span = kernel[2].lanes * kernel[2].vectors
+    launch(kernel, items, min(WARP, 1 << ((width - 1) // span).bit_length()), arguments)
 
 
 tiles.register_model(extending)

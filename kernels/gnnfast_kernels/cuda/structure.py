@@ -1,98 +1,73 @@
-"""Reads a caller's indices, and builds structure with torch's sort, which does not wait for the device."""
+"""Sorts edges into CSR arrays, which does not wait for the device, and filters them."""
 
 import torch
 from torch import Tensor
 
-from ..buffers import Body, Csr, Data, Int32, Int64, Survey
+from ..buffers import Body, Csr, Int32, Int64, Survey
+from ..rows import Target
+from ..tiles import Shape
 from . import launch
 
-# What `copy_index` finds is a maximum, or a count, that starts from this.
-FLOOR = -(2**63)
-# For each of two rows: ~low, high, a descent and the most occurrences. Then a loop.
-FINDINGS = 9
-# Occurrences are counted in one bin for every so many entries. A collision only loosens the bound.
-ENTRIES_PER_BIN = 16
-# Threads queue up at a hub's bin, so counting stops here.
-COUNT_LIMIT = 4096
-# Enough to fill a GPU. Each ends with a few atomic operations.
-COPY_THREADS = 1 << 17
+# Up to this many comparisons, counting the edges that come before each takes less time than the host
+# needs to start torch's sort.
+FEW_COMPARISONS = 1 << 27
 
 
-def build_copy(dtype: torch.dtype) -> Body:
-    items, atomic_add, atomic_max = launch.items, launch.atomic_add, launch.atomic_max
+def build_compress(dtype: torch.dtype, target: Target) -> Body:
+    ops, walk = target.toolkit(Shape(1, 1, True))
+    given, items, lane_of, share = ops.given, walk.items, walk.tiles, walk.share
 
-    def copy(
-        first: int, last: int, rows: int, size: int, row_stride: int, stride: int, bins: int,
-        index: Data, out: Int32, found: Int64,
+    def compress(
+        first: int, last: int, rows: int, entries: int, ascending: int, skip_loops: int,
+        row: Int32, col: Int32, order: Int64, out_col: Int32, perm: Int32, rowptr: Int32,
     ) -> None:  # fmt: skip
-        threads = last
+        # Items up to `rows` find where their row starts, and the others where their edge goes.
         first, last = items(first, last)
-        for thread in range(first, last):
-            for row in range(rows):
-                low, high, most, descends, loops = ~FLOOR, FLOOR, FLOOR, False, False
-                for e in range(thread, size, threads):
-                    place = row * row_stride + e * stride
-                    value = index[place]
-                    low, high = min(low, value), max(high, value)
-                    out[row * size + e] = value
-                    descends |= e > 0 and value < index[place - stride]
-                    loops |= row > 0 and value == index[e * stride]
-                    own = FINDINGS + row * bins + (value & (bins - 1))
-                    if found[own] < FLOOR + COUNT_LIMIT:
-                        most = max(most, atomic_add(found, own, 1) + 1)
-                atomic_max(found, 4 * row, ~low)
-                atomic_max(found, 4 * row + 1, high)
-                atomic_max(found, 4 * row + 3, most)
-                if descends:
-                    found[4 * row + 2] = 1
-                if loops:
-                    found[8] = 1
+        for item in range(first, last):
+            (lane, lanes), edge, place = lane_of(), item - rows - 1, 0
+            if not ascending:
+                own = item if edge < 0 else rows if skip_loops and row[edge] == col[edge] else row[edge]
+                for e in range(lane, entries, lanes):
+                    other = rows if skip_loops and row[e] == col[e] else row[e]
+                    place += other < own + (e < edge)
+                place = share(place)
+            elif edge < 0:
+                above = entries
+                while place < above:
+                    middle = (place + above) >> 1
+                    place, above = (middle + 1, above) if row[middle] < item else (place, middle)
+            else:
+                place, edge = edge, order[edge]
+            if lane == 0 and edge < 0:
+                rowptr[item] = place
+            elif lane == 0:
+                out_col[place] = col[edge] if given(col) else edge
+                if given(perm):
+                    perm[place] = edge
 
-    return copy
-
-
-def copy_index(index: Tensor) -> tuple[Tensor, list[Survey], bool]:
-    """See `cpu.copy_index`. Everything that the host needs to know comes back in one transfer."""
-    rows, size = index.dim(), index.shape[-1]
-    out = index.new_empty(index.shape, dtype=torch.int32)
-    if size == 0:
-        return out, [Survey(0, -1, True, 0)] * rows, False
-    bins = 1 << (size // ENTRIES_PER_BIN).bit_length()
-    findings = index.new_full((FINDINGS + rows * bins,), FLOOR, dtype=torch.int64)
-    arguments = (rows, size, index.stride(0), index.stride(-1), bins, index, out, findings)
-    launch.launch((build_copy, index.dtype), min(size, COPY_THREADS), 1, arguments)
-    found = findings[:FINDINGS].tolist()
-    surveys = [
-        Survey(~low, high, descent != 1, most - FLOOR if most < FLOOR + COUNT_LIMIT else size)
-        for low, high, descent, most in (found[:4], found[4:8])
-    ]
-    return out, surveys[:rows], found[8] == 1
-
-
-def same(theirs: Tensor, ours: Tensor) -> bool:
-    return bool((theirs == ours).all())
+    return compress
 
 
 def build_csr(
     row: Tensor, col: Tensor | None, rows: int, survey: Survey, skip_loops: bool, with_perm: bool
 ) -> Csr:
     """See `cpu.build_csr`. Skipped loops are sorted past the last row."""
-    perm = None
-    if skip_loops and col is not None:
-        row = torch.where(row == col, rows, row)
-    if skip_loops or not survey.ascending:
-        row, perm = row.sort(stable=True)
-        perm = perm.int()
-    rowptr = torch.searchsorted(
-        row, torch.arange(rows + 1, dtype=row.dtype, device=row.device), out_int32=True
-    )
-    if perm is not None:
-        col = perm if col is None else col.index_select(0, perm)
-    return Csr(rows, len(row), survey.longest, rowptr, col, perm if with_perm else None)
+    entries, skip_loops, order = row.shape[0], skip_loops and col is not None, None
+    moves = skip_loops or not survey.ascending
+    counts = moves and (rows + entries) * entries <= FEW_COMPARISONS
+    if moves and not counts:
+        key = row.masked_fill(row == col, rows) if skip_loops and col is not None else row
+        row, order = key.sort(stable=True)
+    rowptr, out_col = row.new_empty(rows + 1), row.new_empty(entries) if moves else col
+    perm = row.new_empty(entries) if moves and with_perm else None
+    arguments = (rows, entries, int(not counts), int(skip_loops), row, col, order, out_col, perm, rowptr)
+    items = rows + 1 + moves * entries
+    launch.launch((build_compress, torch.float32, launch), items, launch.WARP if counts else 1, arguments)
+    return Csr(rows, entries, survey.longest, rowptr, out_col, perm)
 
 
 def filter_edges(index: Tensor, label: Tensor, with_kept: bool) -> tuple[Tensor, Tensor | None]:
     """See `cpu.filter_edges`."""
-    index = label[index]
+    index = label.index_select(0, index.view(-1)).view_as(index)
     kept = (index >= 0).all(0).nonzero().view(-1)
     return index.index_select(1, kept).long(), kept if with_kept else None
