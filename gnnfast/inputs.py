@@ -11,6 +11,7 @@ from gnnfast_kernels.buffers import ACCUMULATOR
 from . import cache
 from .edges import INDEX_DTYPES, Edges
 from .route import DIRECT
+from .streams import capturing
 
 
 def as_index(index: Any, name: str, dims: int, device: torch.device | None = None) -> Tensor:
@@ -62,6 +63,8 @@ def check_features(x: Any, name: str = "x") -> None:
         )
 
 
-def edges_for(way: str, index: Tensor | None, ptr: Tensor | None = None, nodes: int = 0) -> Edges:
+def edges_for(way: str, index: Any, ptr: Tensor | None = None, nodes: int = 0) -> Edges:
     """The edges of checked tensors, in the form that the route `way` works on."""
-    return cache.lookup(index, ptr, nodes) if way == DIRECT else Edges(index, ptr)
+    if way == DIRECT and not capturing(index if ptr is None else ptr):
+        return cache.lookup(index, ptr, nodes)
+    return Edges(index, ptr)

@@ -13,6 +13,8 @@ from torch.nn import Parameter
 
 from gnnfast_kernels import backend, cuda_backend
 
+from .streams import capturing
+
 # The kernels, called directly.
 DIRECT = "direct"
 # The kernels behind registered operators, which compilers and dispatch modes can see.
@@ -47,7 +49,7 @@ def route(x: Tensor, *others: Any) -> str:
 
 def readable(x: Tensor) -> bool:
     """Whether x has values, and looking at them would not be recorded in a trace."""
-    return not (is_compiling() or _is_tracing() or _len_torch_dispatch_stack() or x.is_meta)
+    return not (is_compiling() or _is_tracing() or _len_torch_dispatch_stack() or x.is_meta or capturing(x))
 
 
 @torch.compiler.assume_constant_result

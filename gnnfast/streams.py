@@ -1,11 +1,17 @@
 """Makes structure that was built on one CUDA stream safe to use on another."""
 
 import torch
+from torch import Tensor
 
 
 def current_stream(device: int) -> int:
     """The handle of torch's current stream. Asking for a `Stream` takes as long as a launch."""
     return torch._C._cuda_getCurrentRawStream(device)
+
+
+def capturing(tensor: Tensor) -> bool:
+    """Whether work on this tensor is being recorded in a CUDA graph, so that the host cannot read it."""
+    return tensor.is_cuda and torch.cuda.is_current_stream_capturing()
 
 
 class StreamOrder:

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch_geometric.nn import global_mean_pool
 
 import gnnfast
 
@@ -37,6 +38,28 @@ def test_a_step_on_a_graph_never_waits_and_can_be_captured(name):
     x.data.normal_()
     recording.replay()
     assert_same_results(found, step(theirs, edge_index))
+
+
+def test_a_captured_step_on_a_plain_index_follows_changes_to_it(name):
+    (ours, theirs), edge_index = pair(CONVS[name](), "cuda"), untidy(device="cuda")
+    x, batch = torch.randn(12, 4, device="cuda", requires_grad=True), torch.arange(12, device="cuda") // 4
+
+    def step(layer, pool):
+        out = pool(layer(x, edge_index), batch, 3)
+        return dict(enumerate([out.detach(), *torch.autograd.grad(out.square().sum(), x)]))
+
+    stream, recording = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        step(ours, gnnfast.nn.global_mean_pool)
+    with torch.cuda.graph(recording, stream=stream):
+        found = step(ours, gnnfast.nn.global_mean_pool)
+        with pytest.raises(RuntimeError, match=r"make a gnnfast\.Graph beforehand"):
+            gnnfast.Graph(edge_index)
+    edge_index.random_(12)
+    batch.random_(3)
+    recording.replay()
+    assert_same_results(found, step(theirs, global_mean_pool))
 
 
 def test_kernels_wait_for_earlier_work_on_the_current_stream(name):

@@ -10,6 +10,7 @@ from .. import cache
 from ..edges import Edges, Matrix
 from ..inputs import as_index
 from ..route import DIRECT, REGISTERED, readable, route
+from ..streams import capturing
 from ..structure import Structure
 
 _MATRIX_SCHEMA = (
@@ -74,7 +75,8 @@ def define(name: str, primitive: type[Primitive]) -> Callable[..., Any]:
                 if each is not None and getattr(each, "requires_grad", False):
                     differentiates = True
         if gradients is not None or not differentiates:
-            if way == DIRECT:
+            # A replay of a CUDA graph may find other values in a plain index, and cannot check them.
+            if way == DIRECT and (type(matrix.edges) is Structure or not capturing(inputs[0])):
                 if type(matrix.edges) is not Structure:
                     matrix = matrix._replace(
                         edges=_structure(matrix.edges.index, matrix.edges.ptr, matrix.rows)

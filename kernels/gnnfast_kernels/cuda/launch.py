@@ -115,6 +115,10 @@ def host_memory(size: int) -> Tensor:
 
 def wait(like: Tensor) -> None:
     """Wait for the current stream of `like`'s device."""
+    if torch.cuda.is_current_stream_capturing():
+        raise RuntimeError(
+            "A CUDA graph cannot capture the check of an index; make a gnnfast.Graph beforehand"
+        )
     device = like.get_device()
     driver.wait(device, torch._C._cuda_getCurrentRawStream(device))
 
