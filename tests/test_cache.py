@@ -109,16 +109,18 @@ def test_the_cache_is_bounded(monkeypatch):
 
 
 def test_structure_built_on_one_cuda_stream_is_awaited_on_another(monkeypatch, launches):
-    first, second, capturing = Mock(), Mock(), Mock(return_value=True)
-    graph, x = gnnfast.Graph(untidy()), torch.randn(12, 4)
-    graph._edges._streams = StreamOrder(x.device)
+    current, capturing, synchronize = Mock(), Mock(), Mock()
+    graph, x, waits = gnnfast.Graph(untidy()), torch.randn(12, 4), []
+    graph._edges._streams = StreamOrder(0)
+    monkeypatch.setattr("gnnfast.streams.current_stream", current)
     monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", capturing)
-    for stream, capturing.return_value in (first, True), (first, False), (first, False), (second, False):
-        monkeypatch.setattr(torch.cuda, "current_stream", Mock(return_value=stream))
+    monkeypatch.setattr(torch.cuda, "synchronize", synchronize)
+    steps = (1, True), (1, False), (1, False), (2, True), (2, False), (2, False)
+    for current.return_value, capturing.return_value in steps:
         gnnfast.spmm(graph, x)
+        waits.append(synchronize.call_count)
     assert launches.count("sort") == 2  # what the capture built was not kept
-    first.wait_event.assert_not_called()
-    second.wait_event.assert_called_once_with(first.record_event.return_value)
+    assert waits == [0, 0, 0, 0, 1, 1]
 
 
 def test_a_buffer_is_reused_only_when_nothing_refers_to_it():
