@@ -1,6 +1,6 @@
 """Swaps gnnfast's layers into an existing model, and reports which of them run on the kernels."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch.nn import Module
@@ -9,12 +9,10 @@ from torch_geometric.nn import MessagePassing
 from .nn import GCNConv, MaxPoolSAGEConv, SAGEConv, TopKPooling
 from .nn.base import Layer
 
-Model = TypeVar("Model", bound=Module)
-
 REPLACEMENTS = {layer.pyg_class: layer for layer in (GCNConv, MaxPoolSAGEConv, SAGEConv, TopKPooling)}
 
 
-def accelerate(model: Model) -> Model:
+def accelerate[Model: Module](model: Model) -> Model:
     """Turn every PyG GCNConv, SAGEConv and TopKPooling in `model` into gnnfast's, and return `model`.
 
     The modules stay the same objects, so parameters, optimisers, hooks and sharing are unaffected.
