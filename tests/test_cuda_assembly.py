@@ -1,9 +1,6 @@
 """Every specialisation of the CUDA kernels compiles to PTX, and assembles without spilling registers."""
 
-import importlib.metadata
 import re
-import shutil
-import subprocess
 from itertools import product
 from types import SimpleNamespace
 
@@ -46,31 +43,20 @@ def specialisations(dtype, width):
         yield from product((build_copy, build_compare), (torch.int32, torch.int64))
 
 
-def ptxas():
-    """The one that came with the extra, which is sure to understand its compiler's PTX."""
-    for package in importlib.metadata.distributions():
-        if package.name.replace("_", "-").startswith("nvidia-cuda-nvcc"):
-            for file in package.files:
-                if file.stem == "ptxas":
-                    return file.locate()
-    return shutil.which("ptxas")
-
-
 # A width for each shape of tile.
 @pytest.mark.parametrize(
     "dtype, width",
     [(d, w) for d in DTYPES for w in (1, 2, 4, 33, 34) if d.itemsize < 8 or w in (1, 2, 33)],
     ids=str,
 )
-def test_assembles_without_spills(dtype, width, monkeypatch, tmp_path):
+def test_assembles_without_spills(dtype, width, monkeypatch):
     from numba import cuda
 
-    from gnnfast_kernels.cuda import launch
+    from gnnfast_kernels.cuda import driver, launch
 
     monkeypatch.setattr(
         cuda.dispatcher, "get_current_device", lambda: SimpleNamespace(compute_capability=(8, 0))
     )
-    assembler, source = ptxas(), tmp_path / "kernel.ptx"
     for kernel in specialisations(dtype, width):
         ptx = launch.lower(kernel, (8, 0))
         assert not re.search(r"\b(atom|red)\.\S*f\d", ptx), kernel
@@ -78,11 +64,7 @@ def test_assembles_without_spills(dtype, width, monkeypatch, tmp_path):
             assert re.search(rf"ld\.[a-z.]*v{width & -width}\.[bfu]{8 * dtype.itemsize}", ptx), (
                 f"{kernel}: no vector load"
             )
-        source.write_text(ptx)
-        commands = [
-            [assembler, "-v", f"-arch={arch}", "-o", tmp_path / arch, source] for arch in ("sm_80", "sm_90")
-        ]
-        for process in [subprocess.Popen(each, stderr=subprocess.PIPE, text=True) for each in commands]:
-            log = process.communicate()[1]
-            assert process.returncode == 0, log
+        for capability in (8, 0), (9, 0):
+            code, log = driver.assemble(ptx, capability)
+            assert code.startswith(b"\x7fELF"), kernel
             assert set(re.findall(r"(\d+) bytes (?:spill|stack)", log)) == {"0"}, (kernel, log)

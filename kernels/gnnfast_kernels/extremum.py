@@ -49,7 +49,8 @@ def build_extremum(
         marks: Real,
         out: Data,
     ) -> None:
-        def merge(best: Any, best_mark: Any, value: Any, value_mark: Any) -> tuple[Any, Any]:
+        # On Python 3.14, numba-cuda cannot compile an inner function that has annotations.
+        def merge(best, best_mark, value, value_mark):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202
             beats = value > best if largest else best > value
             if counts:
                 reaches = value >= best if largest else best >= value

@@ -20,10 +20,11 @@ def checked(answer: tuple[Any, ...]) -> Any:
     return answer[-1]
 
 
-def assemble(ptx: str, capability: tuple[int, int]) -> bytes:
-    """Machine code for a GPU. The driver could make it too, but not from a newer compiler's PTX."""
-    options = LinkerOptions(arch="sm_{}{}".format(*capability))
-    return bytes(Linker(ObjectCode.from_ptx(ptx.encode()), options=options).link("cubin").code)
+def assemble(ptx: str, capability: tuple[int, int]) -> tuple[bytes, str]:
+    """Machine code and the assembler's report. The driver would refuse a newer compiler's PTX."""
+    options = LinkerOptions(arch="sm_{}{}".format(*capability), verbose=True, no_cache=True)
+    linker = Linker(ObjectCode.from_ptx(ptx.encode()), options=options)
+    return bytes(linker.link("cubin").code), linker.get_info_log()
 
 
 @functools.cache

@@ -146,7 +146,7 @@ def lower(kernel: tuple[Any, ...], capability: tuple[int, int]) -> str:
 def _load(kernel: tuple[Any, ...], device: int) -> Any:
     capability = torch.cuda.get_device_capability(device)
     identity = numba_cuda.__version__, torch.version.cuda, capability
-    code = cached_code(kernel, identity, lambda: driver.assemble(lower(kernel, capability), capability))
+    code = cached_code(kernel, identity, lambda: driver.assemble(lower(kernel, capability), capability)[0])
     return driver.load(device, code, kernel[0].__name__)
 
 
