@@ -10,6 +10,11 @@ from gnnfast.ops.dense import as_sparse, linear
 from .support import DTYPES, assert_agree, assert_close
 
 
+@pytest.fixture(autouse=True)
+def kernel_at_any_width(monkeypatch):
+    monkeypatch.setattr("gnnfast_kernels.cpu.matmul.NARROW", float("inf"))
+
+
 def by_torch(x, weight, bias, other, other_weight, relu):
     out = torch.nn.functional.linear(x, weight, bias)
     out = out if other is None else out + other @ other_weight.t()
@@ -24,6 +29,17 @@ def test_linear(launches, rows, depth, width, dtype, fused):
     inputs = [torch.randint(-3, 4, shape).to(dtype) for shape in shapes]  # exact, so the ReLUs agree
     assert_agree(linear, by_torch, *inputs[:2], *(inputs[2:] if fused else [None] * 3), fused)
     assert launches.count("matmul") == (5 if fused else 3)
+
+
+@pytest.mark.parametrize("fused", [False, True])
+@pytest.mark.parametrize("rows", [97, 9001])
+def test_wide_products_where_torch_is_faster(launches, monkeypatch, rows, fused):
+    monkeypatch.setattr("gnnfast_kernels.cpu.matmul.NARROW", 48)
+    shapes = (rows, 150), (64, 150), (64,), (rows, 50), (64, 50)
+    inputs = [torch.randint(-3, 4, shape).float() for shape in shapes]
+    assert_agree(linear, by_torch, *inputs[:2], *(inputs[2:] if fused else [None] * 3), fused)
+    out = linear(inputs[0], inputs[1].requires_grad_())
+    assert (out.grad_fn.name() == "LinearBackward") == (rows == 9001) and "matmul" not in launches
 
 
 @pytest.mark.parametrize("depth, density", [(7, 1), (470, 0.02)])

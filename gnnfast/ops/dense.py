@@ -9,7 +9,7 @@ from torch.compiler import is_compiling
 
 from gnnfast_kernels import cpu
 from gnnfast_kernels.buffers import Survey
-from gnnfast_kernels.cpu.matmul import matmul, transposed_matmul
+from gnnfast_kernels.cpu.matmul import is_narrow, matmul, transposed_matmul
 from gnnfast_kernels.cpu.nonzeros import holds, nonzeros
 
 from .. import cache
@@ -21,6 +21,8 @@ from .sums import sum_neighbours
 
 # Below this many multiply-adds, a Python-level autograd step costs more than it can save.
 SMALL_PRODUCT = 1 << 21
+# Where torch does the multiplying, the gain is in reusing buffers, which takes this many elements.
+LARGE_BUFFER = 1 << 18
 # With fewer rows, laying the weights out for the kernel costs more than it saves.
 FEW_ROWS = 96
 # Features with at most this share of non-zeros are faster to gather than to multiply.
@@ -86,6 +88,8 @@ def _on_kernels(x: Tensor, weight: Tensor, *others: Tensor | None) -> bool:
     if is_compiling() or rows < FEW_ROWS or not x.is_cpu or x.dtype.itemsize < 4 or x.layout != torch.strided:
         return False
     width, depth = weight.shape
+    if not is_narrow(depth, width) and rows * max(depth, width) < LARGE_BUFFER:
+        return False
     large = depth > 0 and width > 0 and rows * (width + 16) * (depth + 16) >= SMALL_PRODUCT
     return large and route(x, weight, *others) == DIRECT
 

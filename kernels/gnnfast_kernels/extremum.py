@@ -138,7 +138,7 @@ def extremum(
     pieces = target.empty(slots, width, ACCUMULATOR[dtype], x) if slots else None
     piece_marks = target.empty(slots, width, mark_dtype, x) if slots and mark else None
     arguments: tuple[Any, ...] = (
-        rows, entries, width, lookahead(width, dtype), int(with_self),
+        rows, entries, width, lookahead(target, width, dtype), int(with_self),
         rowptr, col, weight, x, pieces, piece_marks, marks, out,
     )  # fmt: skip
     if slots:

@@ -34,6 +34,7 @@ class Target(Protocol):
     """
 
     PIECE: int
+    PREFETCH_BYTES: int
     SHORT: int  # if no row is longer, a kernel is compiled without the code for pieces
 
     def empty(self, rows: int, width: int, dtype: torch.dtype, like: Tensor) -> Tensor: ...
@@ -47,9 +48,9 @@ class Target(Protocol):
     ) -> None: ...
 
 
-def lookahead(width: int, dtype: torch.dtype) -> int:
-    """How many entries ahead to prefetch: about 16 KiB in flight covers misses to main memory."""
-    return max(20, min(48, 16384 // (width * dtype.itemsize)))
+def lookahead(target: Target, width: int, dtype: torch.dtype) -> int:
+    """How many entries ahead to prefetch. A very wide row is read a tile at a time."""
+    return min(48, target.PREFETCH_BYTES // min(width * dtype.itemsize, 800))
 
 
 def find_piece(rowptr: Int32, rows: int, slot: int, piece: int) -> tuple[int, int]:

@@ -64,6 +64,6 @@ def sddmm(
         return a.new_zeros(edges, dtype=ACCUMULATOR[dtype])
     out = target.empty(edges, 1, ACCUMULATOR[dtype], a).resize_(edges)
     shape = Shape(target.tile_shape(width, dtype, 1, 0).lanes, 1, False)
-    arguments = (edges, width, lookahead(width, dtype), int(skip_loops), row, col, a, b, out)
+    arguments = (edges, width, lookahead(target, width, dtype), int(skip_loops), row, col, a, b, out)
     target.launch_rows((build_sddmm, dtype, shape, target), edges, edges, width, arguments)
     return out

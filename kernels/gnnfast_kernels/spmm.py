@@ -163,7 +163,7 @@ def spmm(
     slots = entries // target.PIECE if longest > target.PIECE else 0
     pieces = target.empty(slots, width, ACCUMULATOR[dtype], x) if slots else None
     arguments: tuple[Any, ...] = (
-        rows, entries, width, lookahead(width, dtype), int(averages), rowptr, col, weight, col_scale,
+        rows, entries, width, lookahead(target, width, dtype), int(averages), rowptr, col, weight, col_scale,
         row_scale, diagonal, x, bias, bias_scale, addend, inputs, extrema, pieces, out,
     )  # fmt: skip
     if slots:

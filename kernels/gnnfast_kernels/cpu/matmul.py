@@ -10,7 +10,8 @@ from torch import Tensor
 
 from ..buffers import Body, Data
 from ..tiles import Shape
-from .launch import REGISTERS, launch, rolled, tile_shape, toolkit
+from .compiler import CPU_NAME
+from .launch import REGISTERS, VECTOR_BYTES, launch, rolled, tile_shape, toolkit
 from .memory import empty, ready
 
 # Rows whose sums are in registers at once; the kernel has a variable for each.
@@ -21,6 +22,9 @@ BLOCK = 8 * GROUP
 FLOPS_PER_WORK = 6
 # A sum over all rows goes in parts this long, so that a part of both matrices stays in the cache.
 PART = 256
+# The kernel beats torch's BLAS if the small matrix has a side below this. On AMD processors MKL leaves
+# AVX-512 unused, so there it wins at any size.
+NARROW = float("inf") if VECTOR_BYTES == 64 and CPU_NAME.startswith("znver") else 48
 
 
 def build_matmul(dtype: torch.dtype, shape: Shape) -> Body:
@@ -85,6 +89,11 @@ def build_matmul(dtype: torch.dtype, shape: Shape) -> Body:
     return matmul
 
 
+def is_narrow(depth: int, width: int) -> bool:
+    """Whether a product with a small matrix of this shape goes to the kernel, and not to torch."""
+    return min(depth, width) < NARROW
+
+
 def _kernel(rows: int, width: int, dtype: torch.dtype) -> tuple[Any, ...]:
     return build_matmul, dtype, tile_shape(width, dtype, GROUP + (REGISTERS > 16), rows)
 
@@ -114,6 +123,11 @@ def matmul(
         other_depth = other_a.shape[-1]
         other_a, other_b = _checked(other_a, a, rows, other_depth), _checked(other_b, a, other_depth, width)
     out = empty(rows, width, a.dtype, a)
+    if not is_narrow(depth, width):
+        torch.mm(a, b, out=out) if bias is None else torch.addmm(bias, a, b, out=out)
+        if other_a is not None and other_b is not None:
+            out.addmm_(other_a, other_b)
+        return out.relu_() if relu else out
     arguments = (
         rows, width, BLOCK, depth, depth, 1, depth, ready(a), _checked(b, a, depth, width),
         other_depth, other_a, other_b, bias, int(relu), out,
@@ -126,6 +140,8 @@ def matmul(
 def transposed_matmul(a: Tensor, b: Tensor) -> Tensor:
     """a.T @ b for two tall matrices."""
     (depth, rows), width = a.shape, b.shape[1]
+    if not is_narrow(rows, width):
+        return a.t() @ b
     if width < min(rows, 16):  # vectors run along the rows of b
         return transposed_matmul(b, a).t().contiguous()
     b = _checked(b, a, depth, width)

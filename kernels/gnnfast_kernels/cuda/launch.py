@@ -29,6 +29,7 @@ VECTOR_BYTES = 16
 PIECE = 256
 # A test per row costs a GPU nothing, so one kernel serves all graphs.
 SHORT = -1
+PREFETCH_BYTES = 0
 
 helper = cuda.jit(device=True, forceinline=True)
 find_piece = helper(rows.find_piece)
