@@ -30,7 +30,8 @@ def race(
     times = {name: [seconds(call, device)] for name, call in calls.items()}
     repeats = dict.fromkeys(calls, 1)
     for name, call in calls.items():
-        if times[name][0] < spell:
+        times[name].append(seconds(call, device))  # the first may have compiled the check of a cached graph
+        if min(times[name]) < spell:
             times[name].clear()
             call()
             repeats[name] = int(spell / seconds(call, device)) + 1
