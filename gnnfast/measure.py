@@ -33,7 +33,6 @@ def race(
         times[name].append(seconds(call, device))  # the first may have compiled the check of a cached graph
         if min(times[name]) < spell:
             times[name].clear()
-            call()
             repeats[name] = int(spell / seconds(call, device)) + 1
     for _ in range(rounds):
         for name, call in calls.items():

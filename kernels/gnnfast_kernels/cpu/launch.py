@@ -32,7 +32,7 @@ FLOAT16 = halves.HARDWARE_FLOAT16 if "+f16c" in _features or _arm else halves.SO
 
 # Long enough that the scratch rows cost nothing, short enough to share a hub between many threads.
 PIECE = SHORT = 2048
-# Enough in flight to cover misses to main memory. Before AVX-512, more overflows the first-level cache.
+# Enough in flight to cover misses to main memory, as measured on Zen 5 (AVX-512) and Zen 3 (AVX2).
 PREFETCH_BYTES = 16384 if VECTOR_BYTES == 64 else 6144
 # Work is counted in elements. Visiting an entry or a row costs about this many beyond its width.
 VISIT = 16
